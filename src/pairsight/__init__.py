@@ -1,0 +1,40 @@
+"""Name the attribute and the object in an image, including pairs never seen in training."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from pairsight.core.errors import InputError, PairsightError
+from pairsight.core.version import __version__
+
+if TYPE_CHECKING:
+    from pairsight import metrics
+    from pairsight.inference.model import Model, load
+    from pairsight.training.run import train
+    from pairsight.training.zero_shot import zero_shot
+
+__all__ = [
+    "InputError",
+    "Model",
+    "PairsightError",
+    "__version__",
+    "load",
+    "metrics",
+    "train",
+    "zero_shot",
+]
+
+# Loaded on first use, because importing torch takes seconds and `--help` does not need it.
+_HOMES = {
+    "Model": "inference.model",
+    "load": "inference.model",
+    "train": "training.run",
+    "zero_shot": "training.zero_shot",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return importlib.import_module("pairsight.metrics")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"pairsight.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'pairsight' has no attribute {name!r}")
