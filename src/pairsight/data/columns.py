@@ -1,0 +1,78 @@
+"""Telling which column of a table holds what."""
+
+import re
+from collections.abc import Mapping
+
+from pairsight.core.errors import InputError
+from pairsight.core.vocabulary import label_key
+from pairsight.data.tables import HeaderScore, Table
+
+# For each role, tiers of names. The first tier with a match decides.
+_NAMES = {
+    "image": (
+        "image",
+        "imagepath imagefile imagefilename imagename img imgpath file filename filepath path",
+        "images photo picture pic photopath photofile",
+        "imageid id",
+        "sku productid",
+    ),
+    "attribute": (
+        "attribute",
+        "attr attributes attributename state adjective",
+        "colour color basecolour basecolor material pattern condition defect disease finish",
+    ),
+    "object": (
+        "object",
+        "obj objects objectname noun",
+        "category class type item product producttype articletype garment part crop shape",
+    ),
+    "split": ("split", "subset partition"),
+    "group": (),
+}
+Chosen = Mapping[str, str | None]
+"""For each wanted role, the column that the user named, if any."""
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]+", "", label_key(name)) or name.strip()
+
+
+def _matches(header: list[str], role: str, chosen: str | None) -> list[int]:
+    if chosen in header:
+        return [position for position, name in enumerate(header) if name == chosen]
+    keys = [_key(name) for name in header]
+    for tier in [[_key(chosen)]] if chosen else map(str.split, _NAMES[role]):
+        if found := [position for position, key in enumerate(keys) if key in tier]:
+            return found
+    return []
+
+
+def header_score(chosen: Chosen) -> HeaderScore:
+    """Return a function that counts the roles which a row names."""
+    return lambda row: sum(bool(_matches(row, role, name)) for role, name in chosen.items())
+
+
+def find_columns(table: Table, chosen: Chosen, optional: tuple[str, ...] = ()) -> dict[str, int]:
+    """Return each role's column, and note any that was taken under another name."""
+    columns: dict[str, int] = {}
+    for role in sorted(chosen, key=lambda role: chosen[role] is None):
+        name = chosen[role]
+        # The group may be any column, but no other column has two roles.
+        taken = {position for other, position in columns.items() if "group" not in (role, other)}
+        header = ["" if i in taken else cell for i, cell in enumerate(table.header)]
+        found = _matches(header, role, name)
+        if len(found) == 1:
+            columns[role] = found[0]
+            if name is None and _key(header[found[0]]) != role:
+                table.notes.append(f"{table.name}: the {role} column is {header[found[0]]!r}.")
+        elif found:
+            names = " and ".join(repr(header[position]) for position in found)
+            remedy = "Rename one" + ("" if role == "split" else f", or choose with --{role}-column")
+            raise InputError(f"{table.name}: {names} could each be the {role} column. {remedy}.")
+        elif name or role not in optional:
+            present = ", ".join(repr(cell[:40]) for cell in table.header[:20] if cell)
+            raise InputError(
+                f"{table.name}: has no {role} column{f' called {name!r}' if name else ''}. Its "
+                f"header has {present}. Add a header row that names it, or pass --{role}-column."
+            )
+    return columns

@@ -1,0 +1,195 @@
+"""Fetching the three benchmarks and laying them out."""
+
+import logging
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import pooch
+import requests
+
+from pairsight.core.console import progress, say, size_text
+from pairsight.core.errors import InputError, PairsightError, first_line
+from pairsight.data.benchmark import METADATA, read_benchmark
+
+STALL_SECONDS = 60.0
+RETRIES = 2
+MAX_UNPACKED_BYTES = 50_000_000_000
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A file to fetch. Without a known SHA-256, its own checksums and its content are checked."""
+
+    url: str
+    sha256: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The file's name."""
+        return self.url.rsplit("/", 1)[1]
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Where a benchmark comes from, and where its parts lie once unpacked."""
+
+    archives: Sequence[Archive]
+    split_folder: str | None = None
+    """The unpacked folder with the metadata. None finds the only one."""
+    images: tuple[str, str] | None = None
+    """The unpacked folder of images, and its name in the finished layout."""
+
+
+_SPLITS = Archive(
+    "https://senthilpurushwalkam.com/publications/compositional/compositional_split_natural.tar.gz",
+    "8fde559df6483c766531bf5addc6d61a5742ddc780d013e61673949ad2e0d7e1",
+)
+_MIT_STATES = "http://wednesday.csail.mit.edu/joseph_result/state_and_transformation"
+_UT_ZAPPOS = "http://vision.cs.utexas.edu/projects/finegrained/utzap50k"
+BENCHMARKS = {
+    "mit-states": Benchmark(
+        [_SPLITS, Archive(f"{_MIT_STATES}/release_dataset.zip")],
+        "mit-states",
+        ("release_dataset/images", "images"),
+    ),
+    "ut-zappos": Benchmark(
+        [_SPLITS, Archive(f"{_UT_ZAPPOS}/ut-zap50k-images.zip")],
+        "ut-zap50k",
+        ("ut-zap50k-images", "_images"),
+    ),
+    "c-gqa": Benchmark([Archive("https://s3.mlcloud.uni-tuebingen.de/czsl/cgqa-updated.zip")]),
+}
+
+
+def _stream(url: str, output: str, _registry: Any) -> None:
+    """Download for pooch, which retries after a ValueError or a failed request."""
+    with (
+        requests.get(url, stream=True, timeout=STALL_SECONDS) as response,
+        open(output, "wb") as file,
+    ):
+        if response.status_code in (401, 403, 404, 410):
+            raise InputError(f"the server answered {response.status_code} {response.reason}")
+        response.raise_for_status()
+        total = int(response.headers.get("content-length", 0)) or None
+        with progress(url.rsplit("/", 1)[1], total) as advance:
+            for chunk in response.iter_content(1 << 18):
+                if not file.tell() and chunk.lstrip()[:1] == b"<":
+                    raise InputError("the server sent an HTML page in place of the archive")
+                advance(file.write(chunk))
+
+
+def _fetch(archive: Archive, url: str, folder: Path) -> Path:
+    say(f"Downloading {url}")
+    pooch.get_logger().setLevel(logging.ERROR)
+    registry = pooch.create(
+        folder,
+        base_url="",
+        registry={archive.name: archive.sha256},
+        urls={archive.name: url},
+        retry_if_failed=RETRIES,
+    )
+    try:
+        return Path(registry.fetch(archive.name, downloader=_stream))
+    except (ValueError, requests.RequestException) as error:
+        cause = first_line(error)
+        if "timed out" in str(error):
+            cause = f"the server stalled for {STALL_SECONDS:g} s"
+        elif isinstance(error, requests.exceptions.ChunkedEncodingError):
+            cause = "the archive was cut off"
+        elif "SHA256" in str(error):
+            cause = "the archive's checksum is not the known one"
+        raise PairsightError(
+            f"{url}: the download failed: {cause}. Nothing was kept. Try again later, "
+            f"or pass --mirror with an address that serves {archive.name}."
+        ) from error
+
+
+def _members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    """Yield the name, size and content of all but folders. A link has no content."""
+    with path.open("rb") as file:
+        is_zip = file.read(2) == b"PK"
+    if is_zip:
+        with zipfile.ZipFile(path) as zipped:
+            for info in zipped.infolist():
+                if not info.is_dir():
+                    is_link = info.external_attr >> 28 == 0xA
+                    yield info.filename, info.file_size, None if is_link else zipped.open(info)
+    else:
+        with tarfile.open(path) as tarred:
+            for member in tarred:
+                if not member.isdir():
+                    content = tarred.extractfile(member) if member.isfile() else None
+                    yield member.name, member.size, content
+
+
+def _unpack(path: Path, url: str, folder: Path) -> None:
+    total = 0
+    try:
+        for name, size, content in _members(path):
+            parts = PurePosixPath(name.replace("\\", "/"))
+            if (
+                content is None
+                or parts.is_absolute()
+                or ".." in parts.parts
+                or ":" in parts.parts[0]
+            ):
+                raise ValueError(f"its member {name!r} is a link or points outside the folder")
+            if (total := total + size) > MAX_UNPACKED_BYTES:
+                raise ValueError(f"it unpacks to more than {size_text(MAX_UNPACKED_BYTES)}")
+            (folder / parts).parent.mkdir(parents=True, exist_ok=True)
+            with content, (folder / parts).open("wb") as file:
+                shutil.copyfileobj(content, file)
+    except Exception as error:  # The zip, tar, gzip and zlib modules each have their own types.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        damaged = "" if type(error) is ValueError else "it is damaged or cut off: "
+        raise PairsightError(
+            f"{url}: cannot be unpacked: {damaged}{first_line(error)}. Nothing was kept. "
+            "Try again, or pass --mirror with another address."
+        ) from error
+
+
+def _lay_out(name: str, benchmark: Benchmark, unpacked: Path) -> Path:
+    found = sorted(unpacked.glob(f"{benchmark.split_folder or '**'}/{METADATA}"))
+    parts = [unpacked / benchmark.images[0]] if benchmark.images else []
+    if len(found) == 1 and all(part.is_dir() for part in parts):
+        root = found[0].parent
+        if benchmark.images:
+            parts[0].rename(root / benchmark.images[1])
+        if all(Path(record.path).is_file() for record in read_benchmark(root).records):
+            return root
+    raise PairsightError(
+        f"The archives of {name} lack its metadata or some of its images. Nothing was kept. "
+        "Pass --mirror with an address that serves the original archives."
+    )
+
+
+def download(name: str, folder: Path, mirror: str | None = None) -> None:
+    """Make `folder` a complete benchmark, or leave it as it was.
+
+    `mirror` is an address under which the archives have their usual names.
+    """
+    benchmark = BENCHMARKS.get({"cgqa": "c-gqa", "ut-zap50k": "ut-zappos"}.get(name, name))
+    if benchmark is None:
+        raise InputError(f"No benchmark is called {name!r}. Choose {', '.join(BENCHMARKS)}.")
+    folder = folder.resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already exists and is not empty. Choose a new folder.")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as staging:
+        unpacked = Path(staging) / "unpacked"
+        for archive in benchmark.archives:
+            url = f"{mirror.rstrip('/')}/{archive.name}" if mirror else archive.url
+            path = _fetch(archive, url, Path(staging))
+            _unpack(path, url, unpacked)
+            path.unlink()
+        root = _lay_out(name, benchmark, unpacked)
+        if folder.exists():
+            folder.rmdir()
+        root.rename(folder)

@@ -1,0 +1,101 @@
+"""Cleaning the labels that people type."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from pairsight.core.vocabulary import label_key
+from pairsight.data.dataset import UNUSED, Dataset, Problem, Record
+
+MAX_LABEL_LENGTH = 200
+# "none" is not here, because it is a real state, as in "defect: none".
+_PLACEHOLDERS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", "?", "#ref!", "#value!"])
+_SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+    UNUSED: UNUSED,
+}
+
+
+def is_blank(cell: str) -> bool:
+    """Whether a cell is empty, or a spreadsheet's way of saying so."""
+    return label_key(cell) in _PLACEHOLDERS
+
+
+def split_name(cell: str) -> str | None:
+    """Return our name for a split, or None if the cell names none."""
+    return _SPLIT_NAMES.get(label_key(cell))
+
+
+def _tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\u2060]", "", name)).split())
+
+
+def _usual_spellings(names: Iterable[str], notes: list[str]) -> dict[str, str]:
+    counts = Counter(names)
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, count in counts.items():
+        spellings[label_key(name)][_tidy(name)] += count
+    # Of equally common spellings the last in sorted order wins, which is the lower-case one.
+    usual = {key: max((n, s) for s, n in found.items())[1] for key, found in spellings.items()}
+    for key, found in spellings.items():
+        if others := sorted(set(found) - {usual[key]}):
+            notes.append(f"Reading {', '.join(map(repr, others))} as {usual[key]!r}.")
+    return {name: usual[label_key(name)] for name in counts}
+
+
+def _lists_several(cell: str, known: set[str]) -> bool:
+    """A mark may belong to a name, so it takes a known attribute or a plain list to convict."""
+    listed = [label_key(part) for part in re.split(r"[;|,\n]", cell) if part.strip()]
+    joined = [label_key(part) for part in re.split(r"[/&+]", cell)]
+    plain_list = re.fullmatch(r"[\w -]+([;|][\w -]+)+", cell) is not None
+    return (len(listed) > 1 and (plain_list or not known.isdisjoint(listed))) or (
+        len(joined) > 1 and known.issuperset(joined)
+    )
+
+
+def clean_labels(data: Dataset) -> Dataset:
+    """Merge spellings of one label, and set aside rows that do not give one image one pair."""
+    notes, problems = list(data.notes), list(data.problems)
+    cells = {record.attribute for record in data.records}
+    known = {label_key(cell) for cell in cells}
+    several = {cell for cell in cells if _lists_several(cell, known)}
+    attributes = _usual_spellings((record.attribute for record in data.records), notes)
+    objects = _usual_spellings((record.object for record in data.records), notes)
+
+    by_path: dict[str, list[Record]] = defaultdict(list)
+    for record in data.records:
+        if record.attribute in several:
+            message = (
+                f"{record.place}: {record.attribute!r} looks like several attributes, and an image "
+                "can have only one for now. Keep one, or join them into one name with a hyphen."
+            )
+            problems.append(Problem("several attributes", message))
+        elif max(len(record.attribute), len(record.object)) > MAX_LABEL_LENGTH:
+            message = f"{record.place}: a label has over {MAX_LABEL_LENGTH} characters. Shorten it."
+            problems.append(Problem("label too long", message))
+        else:
+            pair = attributes[record.attribute], objects[record.object]
+            by_path[record.path].append(replace(record, attribute=pair[0], object=pair[1]))
+
+    records, repeats = [], 0
+    for path, rows in by_path.items():
+        origins = "; ".join(row.origin for row in rows[:4])
+        if len({row.pair for row in rows}) > 1:
+            message = (
+                f"{origins}: {path} has several attributes or objects, and an image can have only "
+                "one of each for now. Keep one of its rows."
+            )
+            problems.append(Problem("several attributes", message, len(rows)))
+        elif len({row.split for row in rows}) > 1:
+            message = f"{origins}: {path} is in two splits. Keep one of its rows."
+            problems.append(Problem("image in two splits", message, len(rows)))
+        else:
+            records.append(rows[0])
+            repeats += len(rows) - 1
+    if repeats:
+        notes.append(f"{repeats:,} rows repeat an earlier row, and count once.")
+    return replace(data, records=records, problems=problems, notes=notes)

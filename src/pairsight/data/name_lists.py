@@ -1,0 +1,78 @@
+"""Files that list names or pairs, such as the allowed pairs of a prediction."""
+
+import csv
+from pathlib import Path
+
+from pairsight.core.errors import InputError, suggestion
+from pairsight.core.vocabulary import Indices, Vocabulary, label_key
+from pairsight.data.columns import find_columns, header_score
+from pairsight.data.tables import from_inert, read_table
+from pairsight.data.text_files import read_text
+
+_PAIR_COLUMNS = {"attribute": None, "object": None}
+
+
+def _lines(path: Path) -> list[tuple[int, str]]:
+    lines = enumerate(read_text(path).text.splitlines(), 1)
+    filled = [(number, line.strip()) for number, line in lines if line.strip(" \t,;")]
+    if not filled:
+        raise InputError(f"{path}: is empty. Write one entry on each line.")
+    return filled
+
+
+def read_names(path: Path) -> list[str]:
+    """Read one name per line. A repeated name counts once."""
+    names: dict[str, str] = {}
+    for _, line in _lines(path):
+        names.setdefault(label_key(line), " ".join(line.split()))
+    return list(names.values())
+
+
+def readings(text: str, vocabulary: Vocabulary) -> set[tuple[int, int]]:
+    """Return every way to read a text as a known attribute followed by a known object."""
+    cuts = [(text[:i], text[i + 1 :]) for i, mark in enumerate(text) if mark in " \t,;|_/"]
+    for delimiter in ",;\t" if '"' in text and text.isprintable() else "":
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+        cuts += [(cells[0], cells[1])] if len(cells) == 2 else []
+    found = ((vocabulary.find("attribute", a), vocabulary.find("object", o)) for a, o in cuts)
+    return {(a, o) for a, o in found if a is not None and o is not None}
+
+
+def _pairs_in_table(path: Path, vocabulary: Vocabulary) -> list[tuple[int, int]] | None:
+    score = header_score(_PAIR_COLUMNS)
+    table = read_table(path, score)
+    if score(table.header) < 2 and path.suffix.lower() != ".xlsx":
+        return None
+    columns, pairs = find_columns(table, _PAIR_COLUMNS), []
+    for number, row in table.rows:
+        try:
+            attribute, object_ = (
+                vocabulary.index(k, from_inert(row[i])) for k, i in columns.items()
+            )
+        except InputError as error:
+            raise InputError(f"{path}, row {number}: {error}") from None
+        pairs.append((attribute, object_))
+    if not pairs:
+        raise InputError(f"{path}: has a header but no pairs. Add a row for each pair.")
+    return pairs
+
+
+def _pairs_in_lines(path: Path, vocabulary: Vocabulary) -> list[tuple[int, int]]:
+    pairs: list[tuple[int, int]] = []
+    for number, line in _lines(path):
+        found = readings(line, vocabulary) or readings(line.rstrip(",;"), vocabulary)
+        if len(found) != 1:
+            known = (" ".join(vocabulary.names(pair)) for pair in vocabulary.seen[:5000])
+            cause = "can be read as several pairs" if found else "is no known attribute and object"
+            raise InputError(
+                f"{path}, line {number}: {line!r} {cause}. Write attribute, comma, object. "
+                + suggestion(line, known)
+            )
+        pairs += found
+    return pairs
+
+
+def read_pairs(path: Path, vocabulary: Vocabulary) -> Indices:
+    """Read a table with attribute and object columns, or one pair per line with no header."""
+    pairs = _pairs_in_table(path, vocabulary) or _pairs_in_lines(path, vocabulary)
+    return vocabulary.union(vocabulary.encode(map(vocabulary.names, pairs)))

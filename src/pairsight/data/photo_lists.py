@@ -1,0 +1,68 @@
+"""The photos to predict on: files, folders, and tables whose other columns are carried along."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pairsight.core.console import say
+from pairsight.data.columns import find_columns, header_score
+from pairsight.data.dataset import DataSettings
+from pairsight.data.image_files import AmbiguousImageError, ImageLocator, image_paths
+from pairsight.data.tables import TABLE_SUFFIXES, Table, from_inert, read_table
+
+
+@dataclass(frozen=True)
+class ListedPhoto:
+    """A photo's path, its name as the user gave it, and the rest of its table row."""
+
+    path: str
+    name: str
+    columns: dict[str, str] = field(default_factory=dict)
+    error: str | None = None
+
+
+class PhotoList:
+    """A stream of photos. Tables are opened at once, so that their columns are known."""
+
+    def __init__(self, places: Sequence[Path], settings: DataSettings) -> None:
+        self.columns: list[str] = []
+        self._streams = [self._open(place, settings) for place in places]
+
+    def _open(self, place: Path, settings: DataSettings) -> Iterator[ListedPhoto]:
+        if place.suffix.lower() not in TABLE_SUFFIXES or os.path.isdir(place):
+            return (ListedPhoto(path, path) for path in image_paths(place))
+        chosen = {"image": settings.image_column}
+        table = read_table(place, header_score(chosen), settings.encoding)
+        image = find_columns(table, chosen)["image"]
+        for note in table.notes:
+            say(note)
+        names: dict[int, str] = {}
+        for position, name in enumerate(table.header):
+            if position != image:
+                distinct = name and name not in names.values()
+                names[position] = name if distinct else f"{name} (column {position + 1})".strip()
+        self.columns += [name for name in names.values() if name not in self.columns]
+        locator = ImageLocator(Path(settings.images or place.parent), bool(settings.images))
+        return self._rows(table, image, names, locator)
+
+    @staticmethod
+    def _rows(
+        table: Table, image: int, names: dict[int, str], locator: ImageLocator
+    ) -> Iterator[ListedPhoto]:
+        for number, row in table.rows:
+            cell, columns = from_inert(row[image]), {name: row[i] for i, name in names.items()}
+            path, error = "", None
+            try:
+                path = locator.locate(cell)
+            except AmbiguousImageError as ambiguity:
+                error = f"row {number}: {ambiguity}"
+            if not cell.strip():
+                error = f"row {number} of {table.name} names no image. Fill it in or delete it."
+            elif any(extra.strip() for extra in row[len(table.header) :]):
+                error = f"row {number} has more cells than the header. Quote cells with separators."
+            yield ListedPhoto("" if error else path, cell.strip(), columns, error)
+
+    def __iter__(self) -> Iterator[ListedPhoto]:
+        for stream in self._streams:
+            yield from stream

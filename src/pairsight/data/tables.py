@@ -1,0 +1,209 @@
+"""Tables as people save them: CSV, TSV, xlsx and JSON Lines, reduced to a header and rows."""
+
+import csv
+import io
+import json
+import math
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pairsight.core.errors import InputError, first_line
+from pairsight.data.text_files import MAX_FILE_BYTES, read_text
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".jsonl", ".ndjson", ".json")
+MAX_ROWS = 2_000_000
+_HEADER_SEARCH_ROWS = 50
+_DELIMITERS = ",;\t|"
+_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
+
+Row = tuple[int, list[str]]
+"""A row's number, as the user's editor shows it, and its cells."""
+HeaderScore = Callable[[list[str]], int]
+"""Counts the wanted columns that a row names."""
+
+
+@dataclass
+class Table:
+    """A header, and a stream of the non-blank rows under it, padded to its length."""
+
+    name: str
+    header: list[str]
+    rows: Iterator[Row]
+    notes: list[str] = field(default_factory=list)
+
+
+def cell_text(value: Any) -> str:
+    """Spell a typed cell as the user saw it. A list becomes its items, joined by semicolons."""
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else str(int(value)) if value.is_integer() else str(value)
+    if isinstance(value, list | tuple):
+        return "; ".join(map(cell_text, value))
+    return str(value)
+
+
+def _best_header(rows: list[Row], score: HeaderScore) -> tuple[int, int]:
+    """Return the score and the position of the likeliest header. Titles may come before it."""
+    best = max(range(len(rows)), key=lambda i: (score(rows[i][1]), -i), default=0)
+    return (score(rows[best][1]) if rows else -1), best
+
+
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if any(cell.strip() for cell in row[1]))
+
+
+def _table(name: str, rows: Iterable[Row], score: HeaderScore, notes: list[str]) -> Table:
+    stream = _filled(rows)
+    top = list(islice(stream, _HEADER_SEARCH_ROWS))
+    if not top:
+        raise InputError(f"{name}: is empty. It needs a header row, and a row for each image.")
+    _, position = _best_header(top, score)
+    header = [cell.strip() for cell in top[position][1]]
+    if position:
+        notes.append(f"{name}: the header is row {top[position][0]}; rows above it are not data.")
+
+    def body() -> Iterator[Row]:
+        count = 0
+        for part in (top[position + 1 :], stream):
+            for number, cells in part:
+                if (count := count + 1) > MAX_ROWS:
+                    raise InputError(f"{name}: has more than {MAX_ROWS:,} rows. Use a part of it.")
+                padded = cells + [""] * (len(header) - len(cells))
+                if padded[0].strip() != header[0] or [c.strip() for c in padded] != header:
+                    yield number, padded
+
+    return Table(name, header, body(), notes)
+
+
+def _delimited_rows(name: str, text: str, delimiter: str, strict: bool) -> Iterator[Row]:
+    csv.field_size_limit(MAX_FILE_BYTES)
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    start = 1
+    try:
+        for cells in reader:
+            yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{name}, row {start}: has a stray or unclosed quote ({error}). Put the whole cell in "
+            "double quotes, and double any quote inside it."
+        ) from error
+
+
+def _read_delimited(name: str, text: str, score: HeaderScore, notes: list[str]) -> Table:
+    def fitness(delimiter: str) -> tuple[int, int]:
+        rows = _filled(_delimited_rows(name, text[:200_000], delimiter, strict=False))
+        top = list(islice(rows, _HEADER_SEARCH_ROWS))
+        best, position = _best_header(top, score)
+        return best, len(top[position][1]) if top else 0
+
+    delimiter = max(_DELIMITERS, key=fitness)
+    return _table(name, _delimited_rows(name, text, delimiter, strict=True), score, notes)
+
+
+def _read_workbook(path: Path, score: HeaderScore) -> Table:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > 2 * MAX_FILE_BYTES:
+                raise ValueError("it unpacks to more than the limit of 1 GB")
+        with warnings.catch_warnings(), path.open("rb") as file:
+            warnings.simplefilter("ignore")  # They concern styles and macros, which we do not read.
+            sheets = {}
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # Some programs store a wrong size, which would cut rows.
+                cells = (list(map(cell_text, row)) for row in sheet.iter_rows(values_only=True))
+                sheets[sheet.title] = list(_filled(enumerate(cells, 1)))
+    except Exception as error:  # openpyxl passes on its XML and zip libraries' types.
+        raise InputError(
+            f"{path}: cannot be read as a workbook ({first_line(error)}). "
+            "Save it again as xlsx without a password, or as CSV."
+        ) from error
+    scores = {t: _best_header(rows[:_HEADER_SEARCH_ROWS], score)[0] for t, rows in sheets.items()}
+    best = [title for title, value in scores.items() if value == max(scores.values())]
+    if len(best) > 1 and scores[best[0]] > 0:
+        raise InputError(
+            f"{path}: the sheets {', '.join(map(repr, best))} all have such columns. "
+            "Put the rows on one sheet, or save the one you want as CSV."
+        )
+    notes = [f"{path}: reading the sheet {best[0]!r} only."] if len(sheets) > 1 else []
+    return _table(str(path), sheets[best[0]], score, notes)
+
+
+def table_from_records(name: str, records: Iterable[tuple[int, Any]]) -> Table:
+    """Make a table of numbered dictionaries."""
+    entries = list(islice(records, MAX_ROWS + 1))
+    if not 0 < len(entries) <= MAX_ROWS:
+        raise InputError(f"{name}: must hold between 1 and {MAX_ROWS:,} records.")
+    for number, entry in entries:
+        if not isinstance(entry, Mapping):
+            raise InputError(
+                f"{name}, row {number}: is a {type(entry).__name__}. "
+                "Each row must be a record with keys such as image, attribute and object."
+            )
+    keys = list(dict.fromkeys(key for _, entry in entries for key in entry))
+    rows = ((number, [cell_text(entry.get(key)) for key in keys]) for number, entry in entries)
+    return Table(name, [str(key) for key in keys], _filled(rows))
+
+
+def _json_records(name: str, text: str) -> Iterator[tuple[int, Any]]:
+    decoder, position, line = json.JSONDecoder(), 0, 1
+    while True:
+        start = position
+        while position < len(text) and text[position] in " \t\r\n,":
+            position += 1
+        if position == len(text):
+            return
+        line += text.count("\n", start, position)
+        try:
+            value, end = decoder.raw_decode(text, position)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{name}: is not valid JSON ({error}). Write one object on each line."
+            ) from error
+        yield from enumerate(value, 1) if isinstance(value, list) else [(line, value)]
+        line += text.count("\n", position, end)
+        position = end
+
+
+def read_table(path: Path, score: HeaderScore, encoding: str | None = None) -> Table:
+    """Read a table in whichever format its content shows."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(4)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    if start == b"\xd0\xcf\x11\xe0" or path.suffix.lower() in (".ods", ".numbers", ".parquet"):
+        raise InputError(
+            f"{path}: this format (or a workbook with a password) is not read. "
+            "Save it as xlsx or CSV."
+        )
+    if start == b"PK\x03\x04":
+        return _read_workbook(path, score)
+    content = read_text(path, encoding)
+    notes = [content.note] if content.note else []
+    if content.text.lstrip()[:1] == "{" or "json" in path.suffix.lower():
+        table = table_from_records(str(path), _json_records(str(path), content.text))
+        table.notes += notes
+        return table
+    return _read_delimited(str(path), content.text, score, notes)
+
+
+def inert(cell: str) -> str:
+    """Keep a spreadsheet from running a cell as a formula, by the usual leading apostrophe."""
+    risky = cell.lstrip("'")[:1] in tuple("=+-@\t\r") and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell
+
+
+def from_inert(cell: str) -> str:
+    """Undo `inert`, so that our own CSV files read back unchanged."""
+    return cell[1:] if cell[:1] == "'" and inert(cell[1:]) == cell else cell

@@ -1,0 +1,143 @@
+"""Reading the image files themselves: what is missing, damaged, identical or nearly so."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from pairsight.core.console import progress
+from pairsight.core.files import file_digest
+from pairsight.core.parallel import chunks, map_ahead
+from pairsight.core.photos import UnreadablePhotoError, open_photo
+from pairsight.data.dataset import SPLITS, Dataset, Problem, Record
+
+SKETCH_SHAPE = (12, 12, 3)
+_NEAR_DUPLICATE_RMS = 2.0
+_FILES_PER_TASK = 64
+Sketch = NDArray[np.uint8]
+"""A photo shrunk to `SKETCH_SHAPE`. Having one proves that the photo decodes."""
+Verified = tuple[Dataset, dict[bytes, Sketch]]
+
+
+def _with_digest(record: Record) -> Record | Problem:
+    if "://" in record.path:
+        return Problem("missing image", f"{record.place}: is a web address. Download the image.")
+    if not os.path.isfile(record.path):
+        message = f"{record.place}: no such file. Correct the path, or pass --images FOLDER."
+        return Problem("missing image", message)
+    try:
+        return replace(record, digest=file_digest(record.path))
+    except OSError as error:
+        message = f"{record.place}: cannot be read ({error.strerror}). Check its permissions."
+        return Problem("unreadable image", message)
+
+
+def _identical_files(records: list[Record]) -> list[Problem]:
+    copies: dict[bytes, list[Record]] = defaultdict(list)
+    for record in records:
+        copies[record.digest].append(record)
+    problems = []
+    for same in (same for same in copies.values() if len(same) > 1):
+        paths = " and ".join(record.path for record in same[:3])
+        if len(splits := sorted({r.split for r in same if r.split in SPLITS})) > 1:
+            message = f"{paths}: the same image is in {' and '.join(splits)}. Keep it in one."
+            problems.append(Problem("image in two splits", message, unusable=0))
+        elif len({record.pair for record in same}) > 1:
+            message = f"{paths}: the same image has different labels. Check which is right."
+            problems.append(Problem("conflicting labels", message, unusable=0))
+    return problems
+
+
+def add_digests(data: Dataset) -> Dataset:
+    """Identify each file by its content, and set aside those that are not there."""
+    results: list[Record | Problem] = []
+    tasks = chunks(data.records, _FILES_PER_TASK)
+    with progress("Reading files", len(data.records)) as advance:
+        for done in map_ahead(lambda task: [_with_digest(record) for record in task], tasks):
+            results += done
+            advance(len(done))
+    records = [result for result in results if isinstance(result, Record)]
+    problems = [result for result in results if isinstance(result, Problem)]
+    if len(problems) > 1 and not records and all(p.kind == "missing image" for p in problems):
+        message = f"All {len(problems):,} images are missing. The first is {problems[0].message}"
+        problems = [Problem("missing image", message, len(problems))]
+    problems = data.problems + problems + _identical_files(records)
+    return replace(data, records=records, problems=problems)
+
+
+def _sketch(path: str) -> Sketch | str:
+    try:
+        image = open_photo(path, at_least=8 * SKETCH_SHAPE[0])
+    except UnreadablePhotoError as error:
+        return str(error)
+    return np.asarray(image.resize(SKETCH_SHAPE[:2], Image.Resampling.BOX))
+
+
+def decode_all(data: Dataset, sketches: dict[bytes, Sketch]) -> Dataset:
+    """Decode each image that `sketches` lacks, adding to it, and set aside those that fail."""
+    paths = {record.digest: record.path for record in data.records if record.digest not in sketches}
+    faults: dict[bytes, str] = {}
+    tasks = chunks(paths, _FILES_PER_TASK)
+    with progress("Checking images", len(paths)) as advance:
+        for done in map_ahead(lambda task: [(d, _sketch(paths[d])) for d in task], tasks):
+            for digest, result in done:
+                if isinstance(result, str):
+                    faults[digest] = result
+                else:
+                    sketches[digest] = result
+            advance(len(done))
+    problems = [
+        Problem("unreadable image", f"{record.place}: {faults[record.digest]}")
+        for record in data.records
+        if record.digest in faults
+    ]
+    records = [record for record in data.records if record.digest not in faults]
+    return replace(data, records=records, problems=data.problems + problems)
+
+
+def verify(data: Dataset) -> Verified:
+    """Set aside missing and unreadable images, and return a sketch of each of the others."""
+    sketches: dict[bytes, Sketch] = {}
+    return decode_all(add_digests(data), sketches), sketches
+
+
+def _near_duplicates(
+    training: Sequence[Record], held_out: Sequence[Record], sketches: dict[bytes, Sketch]
+) -> list[tuple[Record, Record]]:
+    """Pair each held-out image with a training image that looks like a resaved copy, if any."""
+    from scipy.spatial import KDTree
+
+    if not training or not held_out:
+        return []
+
+    def coarse(records: Sequence[Record]) -> NDArray[np.float32]:
+        stacked = np.stack([sketches[record.digest] for record in records])
+        means = stacked.reshape(-1, 3, 4, 3, 4, 3).mean((2, 4), dtype=np.float32)
+        return means.reshape(len(records), -1)
+
+    # Averaging never increases the RMS difference, so the coarse search bounds the fine one.
+    reach = _NEAR_DUPLICATE_RMS * np.sqrt(27)
+    tree = KDTree(coarse(training))
+    _, neighbours = tree.query(coarse(held_out), k=4, distance_upper_bound=reach, eps=0.5)
+    found = []
+    for record, rows in zip(held_out, neighbours, strict=True):
+        for row in rows[rows < len(training)]:
+            difference = sketches[record.digest].astype(np.float32) - sketches[training[row].digest]
+            if np.sqrt(np.mean(difference**2)) < _NEAR_DUPLICATE_RMS:
+                found.append((record, training[row]))
+                break
+    return found
+
+
+def crossing_duplicates(data: Dataset, sketches: dict[bytes, Sketch]) -> list[Problem]:
+    """Warn of each held-out image that is almost the same as a training image."""
+    held_out = data.part("val") + data.part("test")
+    return [
+        Problem("near-duplicate", f"{copy.path} ({copy.split}) looks like {kept.path} (train).", 0)
+        for copy, kept in _near_duplicates(data.part("train"), held_out, sketches)
+        if copy.digest != kept.digest
+    ]
