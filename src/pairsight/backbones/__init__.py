@@ -1,0 +1,1 @@
+"""Pretrained image and text towers, and the cache of their frozen outputs."""

@@ -1,0 +1,213 @@
+"""An image model cut in two: a frozen part whose outputs can be cached, and a trained part.
+
+The frozen part's outputs are called taps: `pooled` (the model's own feature), `summary<k>`
+(class token and mean patch after block k) and `hidden<k>` (all of block k's output).
+"""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from pairsight.backbones.adapters import AdapterSets
+from pairsight.backbones.image_encoders import load_image_encoder
+from pairsight.backbones.weights import Weights
+from pairsight.core.batch import ImageFeatures
+from pairsight.core.errors import InputError
+from pairsight.core.settings import Settings
+
+PIXELS = "pixels"
+Side = Annotated[int, Field(ge=8, le=2048)]
+
+
+class BackboneSettings(Settings):
+    """The `[backbone]` table of a recipe."""
+
+    name: str = "facebook/dinov2-small"
+    size: tuple[Side, Side] | Literal["model", "auto"] = "model"
+    """(height, width). "auto" takes the photos' usual shape, with about `area` pixels."""
+    area: int = Field(default=140 * 98, ge=64, le=2048 * 2048)
+    fit: Literal["model", "crop", "stretch"] = "model"
+    crop_fraction: float | None = Field(default=None, gt=0.1, le=1)
+    interpolation: Literal["model", "bilinear", "bicubic"] = "model"
+    pooled_blocks: int = Field(default=0, ge=0)
+    """Join the summaries of this many evenly spaced blocks. 0 takes the model's own feature."""
+    standardise: bool = False
+    tune: Literal["none", "adapters", "weights"] = "none"
+    tuned_blocks: int = Field(default=0, ge=0)
+    """Tune only this many blocks from the top. 0 tunes them all."""
+    adapter_reduction: int = Field(default=4, ge=1)
+    token_fraction: float = Field(default=1.0, gt=0, le=1)
+    """In training, the tuned blocks see this random part of the patches."""
+    augmentation: Literal["none", "flip", "crop", "csp"] = "none"
+    recompute: bool = False
+    """Gradient checkpointing: trade a second forward pass for memory."""
+
+
+class ImageTower(nn.Module):
+    """Turns (B, H, W, 3) bytes, or cached taps, into features."""
+
+    mean: Tensor
+    std: Tensor
+    feature_mean: Tensor
+    feature_std: Tensor
+
+    def __init__(self, weights: Weights, settings: BackboneSettings, tokens: bool = False) -> None:
+        super().__init__()
+        self.weights, self.settings, self.gives_tokens = weights, settings, tokens
+        self.encoder, published = load_image_encoder(weights)
+        self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.preprocessing = replace(
+            published,
+            fit=published.fit if settings.fit == "model" else settings.fit,
+            crop_fraction=settings.crop_fraction or published.crop_fraction,
+            interpolation=(
+                published.interpolation
+                if settings.interpolation == "model"
+                else settings.interpolation
+            ),
+        )
+        for name, values in (("mean", published.mean), ("std", published.std)):
+            self.register_buffer(name, 255 * torch.tensor(values), persistent=False)
+
+        self.depth = len(self.encoder.blocks())
+        count = min(settings.pooled_blocks, self.depth)
+        self.summarised = [round(self.depth * (i + 1) / count) for i in range(count)]
+        tuned = 0 if settings.tune == "none" else settings.tuned_blocks or self.depth
+        self.frozen_depth = max(self.depth - tuned, 0)
+        self.adapters: AdapterSets | None = None
+        if isinstance(settings.size, tuple):
+            self.resize(*settings.size)
+        self._measure_widths()
+        self._unfreeze()
+
+    def resize(self, height: int, width: int) -> None:
+        """Change the input size."""
+        current = self.preprocessing
+        if (height, width) != (current.height, current.width) and not self.encoder.takes_any_size:
+            raise InputError(
+                f"{self.weights.name} takes only {current.height} x {current.width} images. "
+                "Set backbone.size=model."
+            )
+        if min(height, width) < self.encoder.stride and self.encoder.class_tokens:
+            raise InputError(
+                f"backbone.size must be at least {self.encoder.stride} for {self.weights.name}."
+            )
+        self.preprocessing = replace(current, height=height, width=width)
+
+    @torch.no_grad()
+    def _measure_widths(self) -> None:
+        shape = (1, self.preprocessing.height, self.preprocessing.width, 3)
+        hidden = self._stem(torch.zeros(shape, dtype=torch.uint8))
+        widths = []
+        for number, block in enumerate(self.encoder.blocks(), 1):
+            hidden = self.encoder.run(block, hidden)
+            if number in self.summarised:
+                widths.append(self.encoder.summary(hidden).shape[1])
+        self.width: int = sum(widths) or self.encoder.pooled(hidden).shape[1]
+        self.token_width: int = self.encoder.tokens(hidden).shape[2]
+        self._hidden_width: int = hidden.shape[-1]
+        self.register_buffer("feature_mean", torch.zeros(self.width))
+        self.register_buffer("feature_std", torch.ones(self.width))
+
+    def _unfreeze(self) -> None:
+        top = self.encoder.blocks()[self.frozen_depth :]
+        if self.settings.tune == "weights":
+            for module in top if self.frozen_depth else [self.encoder]:
+                module.requires_grad_(True)
+        elif self.settings.tune == "adapters":
+            sites = [site for block in top for site in self.encoder.adapter_sites(block)]
+            if not sites:
+                raise InputError(
+                    f"{self.weights.name} has no place for adapters, which need CLIP, DINOv2 or a "
+                    "plain ViT. Set backbone.tune=weights or backbone.tune=none."
+                )
+            self.adapters = AdapterSets(
+                sites, ["image"], self._hidden_width, self.settings.adapter_reduction
+            )
+
+    def train(self, mode: bool = True) -> Self:
+        """Leave frozen blocks in evaluation mode, so that they equal their cached outputs."""
+        super().train(mode)
+        if self.settings.tune != "weights" or self.frozen_depth:
+            self.encoder.eval()
+            if self.settings.tune == "weights":
+                for block in self.encoder.blocks()[self.frozen_depth :]:
+                    block.train(mode)
+        return self
+
+    @property
+    def taps(self) -> list[str]:
+        """What the frozen part hands to the rest. Empty when no block is frozen."""
+        if not self.frozen_depth:
+            return []
+        taps = [f"summary{k}" for k in self.summarised if k <= self.frozen_depth]
+        if self.frozen_depth < self.depth or self.gives_tokens:
+            taps.append(f"hidden{self.frozen_depth}")
+        if self.frozen_depth == self.depth and not self.summarised:
+            taps.append("pooled")
+        return taps
+
+    def _stem(self, pixels: Tensor) -> Tensor:
+        # Permuting (B, H, W, 3) gives channels-last memory without a copy.
+        return self.encoder.stem(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))
+
+    @torch.no_grad()
+    def frozen(self, pixels: Tensor, taps: list[str]) -> dict[str, Tensor]:
+        """Run as many blocks as the named taps need."""
+        found: dict[str, Tensor] = {}
+        hidden = self._stem(pixels)
+        for number, block in enumerate(self.encoder.blocks(), 1):
+            if len(found) == len(taps):
+                break
+            hidden = self.encoder.run(block, hidden)
+            if f"summary{number}" in taps:
+                found[f"summary{number}"] = self.encoder.summary(hidden)
+            if f"hidden{number}" in taps:
+                found[f"hidden{number}"] = hidden
+            if number == self.depth and "pooled" in taps:
+                found["pooled"] = self.encoder.pooled(hidden)
+        return found
+
+    def _drop_tokens(self, hidden: Tensor) -> Tensor:
+        fraction, first = self.settings.token_fraction, self.encoder.class_tokens
+        if not self.training or fraction == 1 or hidden.ndim != 3 or self.depth == 1:
+            return hidden
+        kept = max(round((hidden.shape[1] - first) * fraction), 1)
+        order = torch.rand(len(hidden), hidden.shape[1] - first, device=hidden.device).argsort(1)
+        rows = torch.arange(len(hidden), device=hidden.device)[:, None]
+        return torch.cat([hidden[:, :first], hidden[rows, first + order[:, :kept]]], 1)
+
+    def _run_tuned(self, block: nn.Module, hidden: Tensor) -> Tensor:
+        with self.adapters.using("image") if self.adapters else nullcontext():
+            return self.encoder.run(block, hidden)
+
+    def forward(self, inputs: dict[str, Tensor]) -> ImageFeatures:
+        """Take either `{"pixels": ...}` or every tap in `taps`."""
+        if PIXELS in inputs and self.frozen_depth:
+            inputs = self.frozen(inputs[PIXELS], self.taps)
+        hidden = inputs.get(f"hidden{self.frozen_depth}")
+        parts = [inputs[f"summary{k}"] for k in self.summarised if k <= self.frozen_depth]
+        if self.frozen_depth < self.depth:
+            hidden = self._stem(inputs[PIXELS]) if hidden is None else hidden.float()
+            hidden = self._drop_tokens(hidden)
+            for number, block in enumerate(self.encoder.blocks(), 1):
+                if number <= self.frozen_depth:
+                    continue
+                if self.settings.recompute and self.training:
+                    hidden = checkpoint(self._run_tuned, block, hidden, use_reentrant=False)
+                else:
+                    hidden = self._run_tuned(block, hidden)
+                if number in self.summarised:
+                    parts.append(self.encoder.summary(hidden))
+            parts = parts or [self.encoder.pooled(hidden)]
+        pooled = (torch.cat(parts, 1) if parts else inputs["pooled"]).float()
+        if self.settings.standardise:
+            pooled = (pooled - self.feature_mean) / self.feature_std
+        if self.gives_tokens and hidden is not None:
+            return ImageFeatures(pooled, self.encoder.tokens(hidden.float()).float())
+        return ImageFeatures(pooled)

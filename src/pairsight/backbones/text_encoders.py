@@ -1,0 +1,183 @@
+"""Text models from transformers, fed with token vectors so that prompts can be learned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pairsight.backbones.weights import Pretrained, Weights, load_transformers_model, unloadable
+from pairsight.core.errors import InputError, first_line
+
+
+@dataclass(frozen=True)
+class CausalLayer:
+    """The parts of a pre-norm transformer layer, for a forward pass that shares prefixes."""
+
+    attention_norm: Any
+    query_key_value: Any
+    """Maps (..., D) to three tensors of that shape."""
+    attention_output: Any
+    mlp_norm: Any
+    mlp: Any
+    heads: int
+
+
+class TextEncoder(Pretrained):
+    """Any text model. A text's feature is the mean of its tokens' outputs."""
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__()
+        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
+        self.tokenizer = tokenizer
+        framed, bare = tokenizer("a")["input_ids"], self.token_ids("a")
+        first = framed.index(bare[0])
+        self.opening: list[int] = framed[:first]
+        self.closing: list[int] = framed[first + len(bare) :]
+        self.max_tokens: int = min(getattr(model.config, "max_position_embeddings", 256), 256)
+
+    def token_ids(self, text: str) -> list[int]:
+        """Tokenise without the opening and closing tokens."""
+        ids = self.tokenizer(text, add_special_tokens=False)["input_ids"]
+        if not ids:
+            raise InputError(f"The text model has no tokens for {text!r}. Rename that label.")
+        return list(ids)
+
+    def embed(self, ids: Sequence[int] | Sequence[Sequence[int]]) -> Tensor:
+        """Look up token vectors."""
+        table = self.model.get_input_embeddings()
+        return table(torch.tensor(ids, dtype=torch.long, device=table.weight.device))
+
+    def layers(self) -> nn.ModuleList:
+        """Return the model's list of layers."""
+        lists = (module for module in self.model.modules() if isinstance(module, nn.ModuleList))
+        return next(lists)
+
+    def adapter_sites(self) -> list[nn.Module]:
+        """Return, for each layer in turn, the attention's and the MLP's output modules."""
+        names = (
+            ("self_attn", "mlp"),
+            ("attn", "mlp"),
+            ("attention.output.dense", "output.dense"),
+            ("attention.out_lin", "ffn"),
+            ("attention.attn.o", "output.dense"),
+        )
+        present = dict(self.layers()[0].named_modules())
+        for sites in names:
+            if all(site in present for site in sites):
+                return [layer.get_submodule(site) for layer in self.layers() for site in sites]
+        return []
+
+    def causal_layers(self) -> list[CausalLayer] | None:
+        """Return the layers' parts if a token sees only those before it."""
+        return None
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        """Encode (B, L, D) token vectors, with no padding, as (B, D)."""
+        return self.model(inputs_embeds=vectors).last_hidden_state.mean(1)
+
+
+class CausalEncoder(TextEncoder):
+    """A text's feature is its last token's output."""
+
+    def positions(self) -> Tensor:
+        """Return the table of position vectors."""
+        raise NotImplementedError
+
+    def finish(self, hidden: Tensor) -> Tensor:
+        """Turn the last layer's output into a feature."""
+        raise NotImplementedError
+
+
+class _Clip(CausalEncoder):
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__(model.text_model, tokenizer)
+        self.projection = model.text_projection
+
+    def causal_layers(self) -> list[CausalLayer]:
+        def project(attention: Any, hidden: Tensor) -> tuple[Tensor, ...]:
+            return attention.q_proj(hidden), attention.k_proj(hidden), attention.v_proj(hidden)
+
+        return [
+            CausalLayer(
+                layer.layer_norm1,
+                partial(project, layer.self_attn),
+                layer.self_attn.out_proj,
+                layer.layer_norm2,
+                layer.mlp,
+                self.model.config.num_attention_heads,
+            )
+            for layer in self.model.encoder.layers
+        ]
+
+    def positions(self) -> Tensor:
+        return self.model.embeddings.position_embedding.weight
+
+    def finish(self, hidden: Tensor) -> Tensor:
+        return self.projection(self.model.final_layer_norm(hidden))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        length = vectors.shape[1]
+        mask = vectors.new_full((1, 1, length, length), -torch.inf).triu(1)
+        hidden = vectors + self.positions()[:length]
+        for layer in self.model.encoder.layers:
+            hidden = layer(hidden, mask)
+        return self.finish(hidden[:, -1])
+
+
+class _Gpt2(CausalEncoder):
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__(model, tokenizer)
+        # GPT-2's end-of-text token starts a new document, so a full stop closes a prompt instead.
+        self.opening = [tokenizer.bos_token_id]
+        self.closing = tokenizer(".", add_special_tokens=False)["input_ids"]
+
+    def token_ids(self, text: str) -> list[int]:
+        return super().token_ids(" " + text)
+
+    def causal_layers(self) -> list[CausalLayer] | None:
+        def project(attention: Any, hidden: Tensor) -> tuple[Tensor, ...]:
+            return tuple(attention.c_attn(hidden).chunk(3, -1))
+
+        config = self.model.config
+        if config.scale_attn_by_inverse_layer_idx or not config.scale_attn_weights:
+            return None
+        return [
+            CausalLayer(
+                layer.ln_1,
+                partial(project, layer.attn),
+                layer.attn.c_proj,
+                layer.ln_2,
+                layer.mlp,
+                config.n_head,
+            )
+            for layer in self.model.h
+        ]
+
+    def positions(self) -> Tensor:
+        return self.model.wpe.weight
+
+    def finish(self, hidden: Tensor) -> Tensor:
+        return self.model.ln_f(hidden)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.model(inputs_embeds=vectors, use_cache=False).last_hidden_state[:, -1]
+
+
+def load_text_encoder(weights: Weights) -> TextEncoder:
+    """Return the frozen model with its tokenizer."""
+    from transformers import AutoTokenizer
+
+    model = load_transformers_model(weights)
+    kinds: dict[str, type[TextEncoder]] = {"clip": _Clip, "gpt2": _Gpt2}
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(weights.folder, trust_remote_code=False)
+        # Without its files, transformers builds a tokenizer that knows only the special tokens.
+        if len(tokenizer) <= len(tokenizer.all_special_tokens):
+            raise ValueError("its files are missing")
+        return kinds.get(model.config.model_type, TextEncoder)(model, tokenizer)
+    except Exception as error:  # A model that is not for text fails in many ways.
+        cause = f"a text model needs its tokenizer saved beside it: {first_line(error)}"
+        raise unloadable(weights, cause) from error

@@ -1,0 +1,138 @@
+"""A frozen text model with optional adapters, which encodes plain texts and learned prompts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Self
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from pairsight.backbones.adapters import AdapterSets
+from pairsight.backbones.shared_prefix import extend
+from pairsight.backbones.text_encoders import CausalEncoder, load_text_encoder
+from pairsight.backbones.weights import Weights
+from pairsight.core.errors import InputError
+from pairsight.core.parallel import chunks
+from pairsight.core.settings import Settings
+
+
+class TextSettings(Settings):
+    """The `[text]` table of a recipe: how names become vectors."""
+
+    words: tuple[str, ...] = ()
+    """Word vector files or text models, whose vectors are joined. None at all means random."""
+    aliases: dict[str, str] = Field(default_factory=dict)
+    """Words to use in place of a label's own."""
+    name: str | None = None
+    """The text tower of a method that needs one. By default the backbone's own, as CLIP has."""
+    layers: int = Field(default=0, ge=0)
+    """Keep only this many of the tower's first layers. 0 keeps them all."""
+    adapter_reduction: int = Field(default=4, ge=1)
+    block_size: int = Field(default=256, ge=1)
+    """Prompts per forward pass. Training recomputes blocks, so memory is that of one."""
+    shared_prefix: bool = True
+
+
+class TextTower(nn.Module):
+    """Encodes texts and prompts as (count, `width`) features."""
+
+    def __init__(self, weights: Weights, settings: TextSettings) -> None:
+        super().__init__()
+        self.weights, self.settings = weights, settings
+        self.encoder = load_text_encoder(weights)
+        if settings.layers:
+            del self.encoder.layers()[settings.layers :]
+        self.adapters: AdapterSets | None = None
+        with torch.no_grad():
+            self.width: int = self.encode_texts(["a"]).shape[1]
+
+    def train(self, mode: bool = True) -> Self:
+        """Keep the pretrained model's dropout off."""
+        super().train(mode)
+        self.encoder.eval()
+        return self
+
+    def add_adapters(self, names: Sequence[str]) -> None:
+        """Attach one set of adapters for each name."""
+        sites = self.encoder.adapter_sites()
+        if not sites:
+            raise InputError(
+                f"{self.weights.name} has no place for adapters. Set text.name to a model of the "
+                "CLIP, GPT-2, BERT, DistilBERT or MPNet families."
+            )
+        width = self.encoder.embed([0]).shape[1]
+        self.adapters = AdapterSets(sites, names, width, self.settings.adapter_reduction)
+
+    def _using(self, adapters: str | None) -> AbstractContextManager[None]:
+        return self.adapters.using(adapters) if self.adapters else nullcontext()
+
+    def _adapt(self, site: int, hidden: Tensor) -> Tensor:
+        return self.adapters.adapt(site, hidden) if self.adapters else hidden
+
+    def token_vectors(self, text: str) -> Tensor:
+        """Return a text's (L, D) token vectors, as the start of a learned prefix."""
+        return self.encoder.embed(self.encoder.token_ids(text)).detach()
+
+    def name_vectors(self, names: Sequence[str]) -> Tensor:
+        """Return one vector per name: the mean of its tokens."""
+        return torch.stack([self.token_vectors(name).mean(0) for name in names])
+
+    def encode_texts(self, texts: Sequence[str], adapters: str | None = None) -> Tensor:
+        """Encode ordinary text. Texts of equal length go together, so nothing is padded."""
+        encoder = self.encoder
+        room = encoder.max_tokens - len(encoder.opening) - len(encoder.closing)
+        ids = [encoder.opening + encoder.token_ids(text)[:room] + encoder.closing for text in texts]
+        by_length = defaultdict(list)
+        for position, tokens in enumerate(ids):
+            by_length[len(tokens)].append(position)
+        blocks = [b for same in by_length.values() for b in chunks(same, self.settings.block_size)]
+        with self._using(adapters):
+            features = torch.cat([encoder(encoder.embed([ids[i] for i in b])) for b in blocks])
+        return features[torch.tensor([i for block in blocks for i in block]).argsort()]
+
+    def encode_prompts(
+        self, prefix: Tensor, tables: Sequence[Tensor], rows: Tensor, adapters: str | None = None
+    ) -> Tensor:
+        """Encode prompts of learned vectors: the prefix, then one row of each table.
+
+        `prefix` is (L, D), and `rows` is (P, len(tables)).
+        """
+        encoder = self.encoder
+        prefix = torch.cat([encoder.embed(encoder.opening), prefix])
+        closing = encoder.embed(encoder.closing)
+
+        def plain(block: Tensor) -> Tensor:
+            slots = [table[block[:, i], None] for i, table in enumerate(tables)]
+            start, end = (part.expand(len(block), -1, -1) for part in (prefix, closing))
+            with self._using(adapters):
+                return encoder(torch.cat([start, *slots, end], 1))
+
+        shares = self.settings.shared_prefix and encoder.causal_layers() is not None
+        if not (shares and isinstance(encoder, CausalEncoder)):
+            return self._in_blocks(plain, rows)
+
+        branches = torch.zeros_like(rows[:, 0])
+        with self._using(adapters):
+            _, past = extend(encoder, self._adapt, prefix[None])
+            for column, table in enumerate(tables[:-1]):
+                nodes, branches = (branches * len(table) + rows[:, column]).unique(
+                    return_inverse=True
+                )
+                vectors = table[nodes % len(table), None]
+                _, past = extend(encoder, self._adapt, vectors, past, nodes // len(table))
+
+        def leaves(block: Tensor) -> Tensor:
+            tail = torch.cat([tables[-1][block[:, 1], None], closing.expand(len(block), -1, -1)], 1)
+            with self._using(adapters):
+                return extend(encoder, self._adapt, tail, past, block[:, 0], keep=False)[0]
+
+        return self._in_blocks(leaves, torch.stack([branches, rows[:, -1]], 1))
+
+    def _in_blocks(self, encode: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+        blocks = rows.split(self.settings.block_size)
+        if len(blocks) > 1 and torch.is_grad_enabled():
+            return torch.cat([checkpoint(encode, b, use_reentrant=False) for b in blocks])
+        return torch.cat([encode(block) for block in blocks])
