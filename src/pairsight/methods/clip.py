@@ -1,0 +1,46 @@
+"""Zero-shot CLIP, as in Nayak, Yu and Bach (ICLR 2023)."""
+
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pairsight.core.batch import ImageFeatures
+from pairsight.core.errors import InputError
+from pairsight.core.settings import Settings
+from pairsight.methods.interface import Context, Embeddings, Method, Needs
+
+
+class ClipSettings(Settings):
+    """The `[method]` table for zero-shot CLIP."""
+
+    prefix: str = "a photo of"
+
+
+class ZeroShotClip(Method):
+    """Scores a pair by 100 * cos(image, "a photo of <attribute> <object>"). Nothing is trained."""
+
+    settings_type = ClipSettings
+
+    @classmethod
+    def needs(cls, settings: ClipSettings) -> Needs:
+        return Needs(text_tower=True)
+
+    def __init__(self, settings: ClipSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        if context.text_tower is None or not context.towers_are_aligned:
+            raise InputError(
+                "Zero-shot naming needs image and text towers that were trained together. "
+                "Give --backbone a CLIP model, such as openai/clip-vit-base-patch32."
+            )
+        self.text = context.text_tower
+        self._attributes, self._objects = context.attribute_phrases, context.object_phrases
+
+    def embed_pairs(self, concepts: Embeddings, pairs: Tensor) -> Tensor:
+        prefix = self.settings.prefix
+        texts = [f"{prefix} {self._attributes[a]} {self._objects[o]}" for a, o in pairs.tolist()]
+        return normalize(self.text.encode_texts(texts), dim=1)
+
+    def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
+        return {"pair": normalize(features.pooled, dim=1)}
+
+    def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
+        return 100 * images["pair"] @ prototypes.T

@@ -1,0 +1,48 @@
+"""Two linear classifiers: the baseline that any method should beat."""
+
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.settings import Settings
+from pairsight.methods.interface import Context, Embeddings, Method
+
+_BIAS_GAIN = 50
+
+
+class _Regression(nn.Linear):
+    """With centred features the bias alone must carry label frequencies, so it learns faster."""
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input @ self.weight.T + _BIAS_GAIN * self.bias
+
+
+class LinearHeads(Method):
+    """Scores a pair by log p(attribute) + log p(object), from two logistic regressions."""
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.attribute = _Regression(context.image_width, len(context.vocabulary.attributes))
+        self.object = _Regression(context.image_width, len(context.vocabulary.objects))
+
+    def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
+        return {
+            "attribute": self.attribute(features.pooled).log_softmax(1),
+            "object": self.object(features.pooled).log_softmax(1),
+        }
+
+    def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
+        return images["attribute"][:, pairs[:, 0]] + images["object"][:, pairs[:, 1]]
+
+    def effects(self, images: Embeddings) -> tuple[Tensor, Tensor]:
+        return images["attribute"], images["object"]
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        return {
+            "attribute": cross_entropy(self.attribute(batch.features.pooled), batch.attributes),
+            "object": cross_entropy(self.object(batch.features.pooled), batch.objects),
+        }
