@@ -1,0 +1,1 @@
+"""From a recipe and weights to scores, probabilities and rankings."""

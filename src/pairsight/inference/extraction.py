@@ -1,0 +1,108 @@
+"""Filling the feature cache."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pairsight.backbones.cache import FeatureStore, require_space
+from pairsight.backbones.image_tower import ImageTower
+from pairsight.core.console import progress, say
+from pairsight.core.devices import Workers
+from pairsight.core.errors import InputError
+from pairsight.core.parallel import chunks, map_ahead
+from pairsight.core.photos import Preprocessing, UnreadablePhotoError
+
+_HALF_MAX = 65504.0
+
+
+def pixel_batch_size(preprocessing: Preprocessing, device: torch.device) -> int:
+    """Choose a batch whose activations stay in a CPU's caches, or that keeps a GPU busy."""
+    budget = 400_000 if device.type == "cpu" else 6_400_000
+    return min(max(budget // (preprocessing.height * preprocessing.width), 1), 256)
+
+
+def decode(preprocessing: Preprocessing, paths: Sequence[str]) -> Tensor:
+    """Return (B, H, W, 3) bytes."""
+    arrays = []
+    for path in paths:
+        try:
+            arrays.append(preprocessing(path))
+        except UnreadablePhotoError as error:
+            raise InputError(f"{path}: {error}") from error
+    return torch.from_numpy(np.stack(arrays))
+
+
+def open_stores(tower: ImageTower, taps: list[str], workers: Workers) -> dict[str, FeatureStore]:
+    """Return the store of each tap."""
+    size = (1, tower.preprocessing.height, tower.preprocessing.width, 3)
+    example = tower.frozen(torch.zeros(size, dtype=torch.uint8, device=workers.device), taps)
+    key = {
+        "weights": tower.weights.fingerprint,
+        "config": tower.weights.config,
+        "preprocessing": asdict(tower.preprocessing),
+        "precision": workers.precision,
+    }
+    return {
+        tap: FeatureStore(
+            tower.weights.name,
+            {**key, "tap": tap},
+            value.shape[1:],
+            "float16" if tap.startswith("hidden") else "float32",
+        )
+        for tap, value in example.items()
+    }
+
+
+def _batches(
+    missing: list[int], paths: Sequence[str], tower: ImageTower, workers: Workers
+) -> Iterator[tuple[list[int], Tensor]]:
+    def load(batch: list[int]) -> tuple[list[int], Tensor]:
+        return batch, decode(tower.preprocessing, [paths[i] for i in batch])
+
+    return map_ahead(load, chunks(missing, pixel_batch_size(tower.preprocessing, workers.device)))
+
+
+def extract(
+    tower: ImageTower,
+    stores: dict[str, FeatureStore],
+    paths: Sequence[str],
+    digests: Sequence[bytes],
+    workers: Workers,
+) -> dict[str, np.ndarray]:
+    """Compute whatever the stores lack, and return each image's row in each store."""
+    rows = {tap: store.find(digests) for tap, store in stores.items()}
+    lacking = {tap: found < 0 for tap, found in rows.items() if (found < 0).any()}
+    wanted = np.flatnonzero(np.any([found < 0 for found in rows.values()], axis=0)).tolist()
+    missing = list({digests[i]: i for i in wanted}.values())
+    # Processes that see the same gaps share a cache, and so can share the work.
+    gaps = hash(tuple(missing))
+    peers = [rank for rank, theirs in enumerate(workers.collect(gaps)) if theirs == gaps]
+    own = missing[peers.index(workers.rank) :: len(peers)]
+
+    def fill(images: list[int]) -> None:
+        if not images:
+            return
+        require_space(
+            sum(stores[tap].row_bytes * int(lacking[tap][images].sum()) for tap in lacking)
+        )
+        say(f"Extracting features of {len(images):,} images with {tower.weights.name}.")
+        with progress("Features", len(images)) as advance:
+            for batch, pixels in _batches(images, paths, tower, workers):
+                with workers.autocast():
+                    outputs = tower.frozen(workers.send(pixels), list(lacking))
+                for tap, value in outputs.items():
+                    new = lacking[tap][batch]
+                    values = value.float().clamp(-_HALF_MAX, _HALF_MAX).cpu().numpy()[new]
+                    stores[tap].append([digests[i] for i in np.compress(new, batch)], values)
+                advance(len(batch))
+
+    fill(own)
+    workers.collect(None)
+    if len(peers) > 1:
+        # Peers on other machines filled caches of their own.
+        lacking = {tap: stores[tap].find(digests) < 0 for tap in lacking}
+        fill([i for i in missing if any(mask[i] for mask in lacking.values())])
+    return rows | {tap: stores[tap].find(digests) for tap in lacking}

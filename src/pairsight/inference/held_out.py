@@ -1,0 +1,100 @@
+"""Choosing the labelled images that an evaluation runs on."""
+
+import os
+from dataclasses import replace
+
+from pairsight.core.console import say
+from pairsight.core.errors import InputError
+from pairsight.data.dataset import Dataset, DataSettings, Problem
+from pairsight.data.sources import Source, read_data
+from pairsight.inference.run_folder import IMAGES
+from pairsight.inference.stored_run import StoredRun
+from pairsight.inference.verified_data import verify_once
+
+
+def _own_split(run: StoredRun, split: str) -> Dataset:
+    if run.manifest.data_source is None:
+        raise InputError(
+            f"{run.folder.path}: was made without data. Name some DATA to evaluate on."
+        )
+    stored = run.folder.read_images(run.manifest)
+    records = stored.part(split)
+    current = {r.path: r.digest for r in verify_once(replace(stored, records=records))[0].records}
+    if lost := [record.path for record in records if current.get(record.path) != record.digest]:
+        raise InputError(
+            f"{len(lost):,} of the run's {len(records):,} {split} images have moved or changed, "
+            f"such as {lost[0]}. Give the data's new place after the run: RUN DATA."
+        )
+    return replace(stored, records=records)
+
+
+def _read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | None) -> Dataset:
+    """Column names that the run was given are tried first, unless the caller gives others."""
+    settings = settings or DataSettings()
+    columns = {f"{role}_column" for role in ("image", "attribute", "object")}
+    given = settings.model_dump(exclude_none=True)
+    remembered = run.recipe.data.model_dump(include=columns, exclude_none=True)
+    same_table = isinstance(source, str | os.PathLike) and (
+        os.path.abspath(source) == run.manifest.data_source
+    )
+    if same_table:
+        remembered = run.recipe.data.model_dump(exclude_none=True)
+    source = source if not hasattr(source, "__next__") else list(source)  # type: ignore[arg-type]
+    try:
+        return read_data(source, DataSettings(**(remembered | given)))
+    except InputError:
+        return read_data(source, settings)
+
+
+def _sides_from_the_run(run: StoredRun, data: Dataset, split: str) -> Dataset:
+    """Give images the sides that they had in the run. Data that is all new is all evaluated."""
+    stored = run.folder.read_images(run.manifest).records if run.folder.has(IMAGES) else []
+    sides = {record.digest: record.split for record in stored}
+    records = [replace(record, split=sides.get(record.digest, split)) for record in data.records]
+    if new := sum(record.digest not in sides for record in records):
+        say(f"{new:,} of the {len(records):,} images are new to the run, and count as {split}.")
+    return replace(data, records=records, listed_pairs=None)
+
+
+def _in_vocabulary(run: StoredRun, data: Dataset) -> Dataset:
+    faults = {}
+    for pair in {record.pair for record in data.records}:
+        try:
+            run.vocabulary.encode([pair])
+        except InputError as error:
+            faults[pair] = str(error)
+    problems = [
+        Problem("unknown label", f"{record.place}: {faults[record.pair]}")
+        for record in data.records
+        if record.pair in faults
+    ]
+    records = [record for record in data.records if record.pair not in faults]
+    return replace(data, records=records, problems=data.problems + problems)
+
+
+def held_out_data(
+    run: StoredRun, split: str, source: Source | None = None, settings: DataSettings | None = None
+) -> Dataset:
+    """Return one split, of the run's own data or of `source`, with every image verified."""
+    if split not in ("val", "test"):
+        raise InputError(f"The split must be val or test, not {split!r}.")
+    if source is None:
+        data = _own_split(run, split)
+    else:
+        data = _read_like_the_run(run, source, settings)
+        sides = {record.split for record in data.records}
+        if split in sides:
+            data, _ = verify_once(replace(data, records=data.part(split)))
+        else:
+            if sides == {"test"} or sides == {"val"}:
+                raise InputError(f"{data.source}: has no {split} rows. Pass --split {sides.pop()}.")
+            data = _sides_from_the_run(run, verify_once(data)[0], split)
+        data = _in_vocabulary(run, replace(data, records=data.part(split)))
+        if data.records or data.problems:
+            for line in data.require_usable(bool(settings and settings.skip_unusable)):
+                say(line)
+    if not data.records:
+        raise InputError(
+            f"{data.source}: has no {split} images. Choose another --split, or give other DATA."
+        )
+    return data

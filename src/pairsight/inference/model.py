@@ -1,0 +1,121 @@
+"""A trained model, as Python programs use it."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from PIL import Image
+
+from pairsight.core.errors import InputError
+from pairsight.core.photos import Photo
+from pairsight.core.vocabulary import NamedPair
+from pairsight.data.dataset import DataSettings
+from pairsight.data.image_files import image_paths
+from pairsight.data.name_lists import read_pairs
+from pairsight.data.sources import Source
+from pairsight.inference.assessment import Assessment, Evaluation
+from pairsight.inference.held_out import held_out_data
+from pairsight.inference.predictor import ImageResult, Predictor
+from pairsight.inference.recipe_files import Overrides
+from pairsight.inference.search import SearchResult, search
+from pairsight.inference.stored_run import StoredRun
+
+PathLike = str | os.PathLike[str]
+Pairs = PathLike | Iterable[NamedPair]
+
+
+def _each_photo(images: Photo | Iterable[Photo]) -> Iterator[Photo]:
+    single = isinstance(images, str | os.PathLike | bytes | Image.Image)
+    for image in [images] if single else images:  # type: ignore[union-attr]
+        yield from image_paths(image) if isinstance(image, str | os.PathLike) else [image]  # type: ignore[misc]
+
+
+class Model(StoredRun):
+    """What `pairsight.train` and `pairsight.load` return."""
+
+    _latest: tuple[object, Predictor] | None = None
+
+    def predictor(
+        self, pairs: Pairs | None = None, attribute: str | None = None, object: str | None = None
+    ) -> Predictor:
+        """Return a predictor for some candidates. The arguments are `predict`'s."""
+        vocabulary, allowed, known = self.vocabulary, None, None
+        if isinstance(pairs, str | os.PathLike):
+            allowed = read_pairs(Path(pairs), vocabulary)
+        elif pairs is not None:
+            allowed = vocabulary.union(vocabulary.encode(pairs))
+            if not len(allowed):
+                raise InputError("The list of allowed pairs is empty. Name at least one.")
+        if attribute is not None and object is not None:
+            raise InputError(
+                "With both the attribute and the object fixed, nothing is left to name."
+            )
+        for kind, name in (("attribute", attribute), ("object", object)):
+            if name is not None:
+                known = kind, vocabulary.index(kind, name)
+        key = None if allowed is None else allowed.tobytes(), known
+        latest = self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self.predictor_for(allowed, known)
+        return latest[1]
+
+    def predict(
+        self,
+        images: Photo | Iterable[Photo],
+        top_k: int = 1,
+        *,
+        pairs: Pairs | None = None,
+        attribute: str | None = None,
+        object: str | None = None,
+        min_probability: float | None = None,
+    ) -> list[ImageResult]:
+        """Return a result for each image. An unreadable one has an `error` and no predictions.
+
+        Args:
+            images: Paths, folders, encoded bytes or PIL images.
+            top_k: How many pairs to give for each.
+            pairs: The allowed (attribute, object) pairs, or a file of them. By default, all.
+            attribute: An attribute that every image is known to have.
+            object: An object that every image is known to be.
+            min_probability: Mark a result `unsure` if its best probability is lower.
+        """
+        predictor = self.predictor(pairs, attribute, object)
+        return list(predictor.stream(_each_photo(images), top_k, min_probability))
+
+    def assess(
+        self,
+        split: str = "test",
+        world: str = "closed",
+        data: Source | None = None,
+        data_settings: DataSettings | None = None,
+    ) -> Assessment:
+        """Like `evaluate`, but keep each image's scores and answers within reach."""
+        return Assessment(self, held_out_data(self, split, data, data_settings), split, world)
+
+    def evaluate(
+        self,
+        split: str = "test",
+        world: str = "closed",
+        top_k: int = 1,
+        *,
+        data: Source | None = None,
+        data_settings: DataSettings | None = None,
+        intervals: bool = False,
+    ) -> Evaluation:
+        """Measure the model on a split of its own data, or of `data`.
+
+        With `intervals`, add 95% bootstrap intervals over pairs.
+        """
+        return self.assess(split, world, data, data_settings).evaluation(top_k, intervals)
+
+    def search(
+        self, query: str, images: PathLike | Iterable[PathLike], top_k: int = 10
+    ) -> SearchResult:
+        """Rank files, or the photos in folders, by a pair, an attribute or an object."""
+        places = [images] if isinstance(images, str | os.PathLike) else images
+        return search(self, query, (p for place in places for p in image_paths(place)), top_k)
+
+
+def load(run: PathLike, *, settings: Overrides | None = None, device: str = "auto") -> Model:
+    """Open a run folder. `settings` changes how it scores, as in `{"method.alpha": 0.2}`."""
+    return Model(run, settings, device)

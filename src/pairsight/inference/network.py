@@ -1,0 +1,102 @@
+"""An image tower and a method, built from a recipe."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from pairsight.backbones.image_tower import ImageTower
+from pairsight.backbones.text_tower import TextTower
+from pairsight.backbones.weights import Weights, find_weights, trained_state
+from pairsight.backbones.word_vectors import phrases_for, to_width, word_vectors
+from pairsight.core.errors import InputError
+from pairsight.core.vocabulary import Vocabulary
+from pairsight.inference.recipe import Recipe
+from pairsight.methods.interface import Context
+
+Pins = Mapping[str, Mapping[str, str | None]]
+"""For "image" and "text": the name, revision and fingerprint of the pretrained weights."""
+
+
+def _pinned_weights(name: str, pin: Mapping[str, str | None] | None) -> Weights:
+    weights = find_weights(name, pin["revision"] if pin and pin["name"] == name else None)
+    if pin and weights.fingerprint != pin["fingerprint"]:
+        raise InputError(
+            f"{name}: these are not the weights that the run was trained on ({pin['name']}). "
+            "Restore them, or point to a copy with --set backbone.name=DIR or --set text.name=DIR."
+        )
+    return weights
+
+
+class Network(nn.Module):
+    """All of a model's weights. With `pins`, trained values are about to be loaded into it."""
+
+    def __init__(self, recipe: Recipe, vocabulary: Vocabulary, pins: Pins | None = None) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+        self.needs = recipe.method_type.needs(recipe.method_settings)
+        weights = {"image": _pinned_weights(recipe.backbone.name, (pins or {}).get("image"))}
+        self.tower = ImageTower(weights["image"], recipe.backbone, self.needs.tokens)
+        is_clip = weights["image"].config.get("model_type") == "clip"
+        text_tower = None
+        if self.needs.text_tower:
+            if recipe.text.name is None and not is_clip:
+                raise InputError(
+                    f"{recipe.backbone.name} has no text tower, and {recipe.method['name']} needs "
+                    "one. Use a CLIP model as --backbone, or name a text model, as in "
+                    "--set text.name=sentence-transformers/all-MiniLM-L6-v2."
+                )
+            weights["text"] = weights["image"]
+            if recipe.text.name is not None:
+                weights["text"] = _pinned_weights(recipe.text.name, (pins or {}).get("text"))
+            text_tower = TextTower(weights["text"], recipe.text)
+        self.pins: Pins = {
+            role: {"name": w.name, "revision": w.revision, "fingerprint": w.fingerprint}
+            for role, w in weights.items()
+        }
+        attributes = phrases_for(vocabulary.attributes, recipe.text)
+        objects = phrases_for(vocabulary.objects, recipe.text)
+
+        def starting_vectors(width: int) -> tuple[Tensor, Tensor]:
+            if pins or not recipe.text.words:
+                vectors = torch.randn(len(attributes) + len(objects), width)
+            else:
+                vectors = to_width(word_vectors(recipe.text.words, attributes + objects), width)
+            return vectors[: len(attributes)].clone(), vectors[len(attributes) :].clone()
+
+        unchanged = not (recipe.backbone.pooled_blocks or recipe.backbone.standardise)
+        same_model = len({w.fingerprint for w in weights.values()}) == 1
+        context = Context(
+            vocabulary=vocabulary,
+            attribute_phrases=attributes,
+            object_phrases=objects,
+            image_width=self.tower.width,
+            token_width=self.tower.token_width,
+            word_vectors=starting_vectors,
+            text_tower=text_tower,
+            towers_are_aligned=is_clip and same_model and unchanged and not recipe.text.layers,
+        )
+        self.method = recipe.method_type(recipe.method_settings, context)
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return self.tower.feature_mean.device
+
+    def trained_state(self) -> dict[str, Tensor]:
+        """Return a copy, on the CPU, of every tensor that the pretrained weights do not give."""
+        return {
+            name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+            for name, value in trained_state(self).items()
+        }
+
+    def load_trained_state(self, state: Mapping[str, Tensor], source: object) -> None:
+        """Load what `trained_state` returned."""
+        shapes = {name: value.shape for name, value in trained_state(self).items()}
+        if shapes != {name: value.shape for name, value in state.items()}:
+            raise InputError(
+                f"{source}: does not fit the run's recipe and vocabulary. "
+                "Undo any edits to the run folder, or train again."
+            )
+        self.load_state_dict(state, strict=False)

@@ -1,0 +1,133 @@
+"""The schema of a recipe: a whole run in one TOML file."""
+
+from typing import Any, Literal
+
+import tomli_w
+from pydantic import Field, PositiveInt, ValidationError, field_validator
+
+from pairsight.backbones.image_tower import BackboneSettings
+from pairsight.backbones.text_tower import TextSettings
+from pairsight.core.devices import Precision
+from pairsight.core.errors import InputError, suggestion
+from pairsight.core.settings import Settings
+from pairsight.data.batches import PartnerSource
+from pairsight.data.dataset import DataSettings
+from pairsight.methods.interface import Method
+from pairsight.methods.registry import find_method
+
+World = Literal["closed", "open"]
+
+
+class TrainingSettings(Settings):
+    """The `[training]` table: schedule, selection and hardware."""
+
+    epochs: int = Field(default=50, ge=0, le=100_000)
+    batch_size: PositiveInt = 256
+    min_batches: PositiveInt = 1
+    """A small data set gets smaller batches (down to 16), so that an epoch has this many."""
+    accumulate: PositiveInt = 1
+    optimiser: Literal["adam", "adamw", "sgd"] = "adam"
+    learning_rate: float = Field(default=5e-4, gt=0)
+    backbone_learning_rate: float | None = Field(default=None, gt=0)
+    text_learning_rate: float | None = Field(default=None, gt=0)
+    weight_decay: float = Field(default=5e-5, ge=0)
+    schedule: Literal["constant", "cosine"] = "constant"
+    warm_up: float = Field(default=0.0, ge=0, lt=1)
+    """The share of all steps over which the rate rises from zero."""
+    clip_norm: float | None = Field(default=None, gt=0)
+    partners: PartnerSource = "dataset"
+    select_on: World = "closed"
+    patience: int = Field(default=0, ge=0)
+    """Stop after this many epochs without a better validation AUC. 0 never stops early."""
+    refit: bool = False
+    device: str = "auto"
+    precision: Precision = "auto"
+    compile: bool = False
+    tensorboard: bool = False
+    checkpoint_seconds: float = Field(default=60.0, ge=0)
+
+
+class FeasibilitySettings(Settings):
+    """The `[feasibility]` table: filtering unlikely pairs out of the open world."""
+
+    words: tuple[str, ...] = ()
+    """Word vector files or text models. None at all turns the filter off."""
+
+
+class Origin(Settings):
+    """The `[origin]` table: the keys whose values others chose. The rest are ours."""
+
+    paper: tuple[str, ...] = ()
+    release: tuple[str, ...] = ()
+
+
+class Recipe(Settings):
+    """Everything that decides a run, other than its data."""
+
+    description: str = ""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    method: dict[str, Any]
+    """The method's `name`, beside its own settings."""
+    backbone: BackboneSettings = BackboneSettings()
+    text: TextSettings = TextSettings()
+    training: TrainingSettings = TrainingSettings()
+    feasibility: FeasibilitySettings = FeasibilitySettings()
+    data: DataSettings = DataSettings()
+    origin: Origin = Origin()
+
+    @field_validator("method")
+    @classmethod
+    def _complete_method(cls, table: dict[str, Any]) -> dict[str, Any]:
+        own = {key: value for key, value in table.items() if key != "name"}
+        settings = find_method(str(table.get("name"))).settings_type.model_validate(own)
+        return {"name": table["name"], **settings.model_dump(mode="json", exclude_none=True)}
+
+    @property
+    def method_type(self) -> type[Method]:
+        """The method's class."""
+        return find_method(self.method["name"])
+
+    @property
+    def method_settings(self) -> Settings:
+        """The method's own settings."""
+        own = {key: value for key, value in self.method.items() if key != "name"}
+        return self.method_type.settings_type.model_validate(own)
+
+    def to_tables(self) -> dict[str, Any]:
+        """Return plain values, as TOML holds them."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def to_toml(self) -> str:
+        """Return a file that reads back as this recipe."""
+        return tomli_w.dumps(self.to_tables())
+
+
+def known_keys(tables: dict[str, Any]) -> list[str]:
+    """List the dotted keys that a recipe with this method can have."""
+    keys = ["seed", "description", "method.name"]
+    method = tables.get("method")
+    if isinstance(method, dict) and "name" in method:
+        own = find_method(str(method["name"])).settings_type.model_fields
+        keys += [f"method.{key}" for key in own]
+    for name, field in Recipe.model_fields.items():
+        keys += [f"{name}.{key}" for key in getattr(field.annotation, "model_fields", ())]
+    return keys
+
+
+def parse_recipe(tables: dict[str, Any], source: str) -> Recipe:
+    """Validate a recipe, wording each mistake by its key."""
+    try:
+        return Recipe.model_validate(tables)
+    except ValidationError as error:
+        mistakes: dict[str, str] = {}
+        for mistake in error.errors():
+            key = ".".join(map(str, mistake["loc"][:2]))
+            if isinstance(cause := mistake.get("ctx", {}).get("error"), InputError):
+                raise InputError(f"{source}: {cause}") from None
+            if mistake["type"] == "extra_forbidden":
+                mistakes[key] = f"{key} is not a setting. {suggestion(key, known_keys(tables))}"
+            elif mistake["type"] == "missing" and len(mistake["loc"]) == 1:
+                mistakes[key] = 'Add a [method] table with a name, or a line like extends = "deca".'
+            else:
+                mistakes.setdefault(key, f"{key} cannot be {mistake['input']!r}. {mistake['msg']}.")
+        raise InputError(f"{source}: " + " ".join(mistakes.values())) from None

@@ -1,0 +1,98 @@
+"""Scoring images against candidates in blocks, so that memory does not grow with both."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from pairsight.core.batch import ImageFeatures
+from pairsight.core.console import progress
+from pairsight.core.vocabulary import Indices
+from pairsight.methods.interface import Embeddings, Method
+
+PAIRS_PER_BLOCK = 4096
+IMAGES_PER_BLOCK = 512
+SCORES_HELD = 48_000_000
+"""The most scores in memory at once (192 MB), reached only where whole rows are needed."""
+
+
+def join_embeddings(parts: Iterable[Embeddings]) -> Embeddings:
+    """Stack the embeddings of several batches."""
+    listed = [part for part in parts if part]
+    return (
+        {name: torch.cat([part[name] for part in listed]) for name in listed[0]} if listed else {}
+    )
+
+
+def select(images: Embeddings, rows: slice | Tensor) -> Embeddings:
+    """Return some images' embeddings."""
+    return {name: values[rows] for name, values in images.items()}
+
+
+def count_images(images: Embeddings) -> int:
+    """Count the images that were embedded."""
+    return len(next(iter(images.values())))
+
+
+def as_logits(method: Method, scores: Tensor) -> Tensor:
+    """Take the logarithm of scores that are probabilities."""
+    return scores.clamp_min(1e-37).log() if method.scores_are == "probabilities" else scores
+
+
+class PrototypeBank:
+    """A method's concepts and pair prototypes, computed once. Discard it when weights change."""
+
+    @torch.no_grad()
+    def __init__(self, method: Method, pairs: Indices) -> None:
+        self.method, self.pairs = method, pairs
+        self.concepts = method.embed_concepts()
+        self.pair_tensor = torch.from_numpy(pairs).to(method.seen_pairs.device)
+        starts = range(0, len(pairs), PAIRS_PER_BLOCK)
+        self._spans = [slice(start, start + PAIRS_PER_BLOCK) for start in starts]
+        with progress("Embedding pairs", len(pairs)) as advance:
+            for span in self._spans:
+                block = method.embed_pairs(self.concepts, self.pair_tensor[span])
+                if not span.start:
+                    self.prototypes = block.new_empty((len(pairs), *block.shape[1:]))
+                self.prototypes[span] = block
+                advance(len(block))
+
+    @torch.no_grad()
+    def embed(self, batches: Iterable[ImageFeatures]) -> Embeddings:
+        """Embed each image once."""
+        return join_embeddings(self.method.embed_images(batch, self.concepts) for batch in batches)
+
+    def _image_spans(self, images: Embeddings, whole_rows: bool) -> list[slice]:
+        step = IMAGES_PER_BLOCK
+        if whole_rows or self.method.has_normaliser:
+            step = min(max(SCORES_HELD // len(self.pairs), 1), step)
+        return [slice(start, start + step) for start in range(0, count_images(images), step)]
+
+    @torch.no_grad()
+    def _across(self, images: Embeddings) -> Iterator[tuple[int, Tensor]]:
+        method, pairs = self.method, self.pair_tensor
+        raw = (method.score(images, self.prototypes[span], pairs[span]) for span in self._spans)
+        if not method.has_normaliser:
+            yield from zip((span.start for span in self._spans), raw, strict=True)
+            return
+        # Holding a few whole rows lets the softmax span every block, with one pass of products.
+        held = [(block, block.logsumexp(1)) for block in raw]
+        total = torch.stack([part for _, part in held], 1).logsumexp(1, keepdim=True)
+        for span, (block, _) in zip(self._spans, held, strict=True):
+            yield span.start, method.combine(images, block.sub_(total), pairs[span])
+
+    def blocks(self, images: Embeddings) -> Iterator[tuple[Tensor, int, int]]:
+        """Yield (scores, first image, first pair), as `StreamingEvaluator.update` takes them."""
+        for rows in self._image_spans(images, whole_rows=False):
+            for first_pair, scores in self._across(select(images, rows)):
+                yield scores, rows.start, first_pair
+
+    def rows(self, images: Embeddings) -> Iterator[tuple[slice, Tensor]]:
+        """Yield runs of images with their scores for every candidate."""
+        for rows in self._image_spans(images, whole_rows=True):
+            yield rows, torch.cat([scores for _, scores in self._across(select(images, rows))], 1)
+
+    def logits(self, images: Embeddings) -> Iterator[tuple[slice, Tensor]]:
+        """Like `rows`, with probabilities turned into logarithms."""
+        for rows, scores in self.rows(images):
+            yield rows, as_logits(self.method, scores)

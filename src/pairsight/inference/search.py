@@ -1,0 +1,99 @@
+"""Ranking photos by a pair, an attribute or an object."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import torch
+
+from pairsight.core.errors import InputError, nearest_names
+from pairsight.core.parallel import chunks
+from pairsight.core.vocabulary import Vocabulary, to_words
+from pairsight.data.dataset import Dataset, Record
+from pairsight.data.name_lists import readings
+from pairsight.inference.candidates import KINDS
+from pairsight.inference.images import ImageSet
+from pairsight.inference.predictor import Predictor
+from pairsight.inference.stored_run import StoredRun
+from pairsight.inference.verified_data import verify_once
+
+_PHOTOS_PER_ROUND = 20_000
+
+
+@dataclass(frozen=True)
+class Match:
+    """A photo, and the probability that it shows what was asked for."""
+
+    image: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    """The best matches, best first, and a message for each photo that could not be read."""
+
+    matches: list[Match]
+    errors: list[str]
+
+
+def parse_query(query: str, vocabulary: Vocabulary) -> dict[str, int]:
+    """Return the attribute, the object or both that a query names."""
+    text = " ".join(query.split())
+    kind, colon, name = text.partition(":")
+    if colon and kind in KINDS:
+        return {kind: vocabulary.index(kind, name.strip())}
+    meanings = [{k: found} for k in KINDS if (found := vocabulary.find(k, text)) is not None]
+    meanings = meanings or [dict(zip(KINDS, p, strict=True)) for p in readings(text, vocabulary)]
+    if len(meanings) == 1:
+        return meanings[0]
+    if meanings:
+        raise InputError(
+            f"{query!r} has several meanings. Write 'attribute, object' with a comma, "
+            "or 'attribute:NAME', or 'object:NAME'."
+        )
+    names = [to_words(name) for name in vocabulary.attributes + vocabulary.objects]
+    known = {word for name in names for word in name.split()}
+    words = to_words(text).split()
+    hints = [
+        f"for {word!r}: {', '.join(nearest_names(word, names))}"
+        for word in [w for w in words if w not in known]
+        or [w for w in words if w not in names]
+        or words
+    ]
+    raise InputError(
+        f"{query!r} is not an attribute, an object or a pair that the model knows. "
+        f"Nearest known, {'; '.join(hints[:4]) or ', '.join(names[:3])}."
+    )
+
+
+def _log_odds(
+    predictor: Predictor, images: ImageSet, wanted: torch.Tensor
+) -> Iterator[tuple[float, str]]:
+    """Odds still tell photos apart where their probabilities have rounded to 1."""
+    paths = (record.path for record in images.records)
+    for features in images.features():
+        for _, block in predictor.probabilities(predictor.bank.embed([features])):
+            block = block.cpu().double()
+            odds = block[:, wanted].sum(1).log() - block[:, ~wanted].sum(1).log()
+            yield from ((value, next(paths)) for value in odds.tolist())
+
+
+def search(run: StoredRun, query: str, paths: Iterable[str], top_k: int) -> SearchResult:
+    """Rank photos by the calibrated probability of the query. Their features are cached."""
+    if top_k < 1:
+        raise InputError("top_k must be 1 or more.")
+    concepts = parse_query(query, run.vocabulary)
+    predictor = run.predictor_for()
+    wanted = torch.ones(len(predictor.bank.pairs), dtype=torch.bool)
+    for kind, index in concepts.items():
+        wanted &= torch.from_numpy(predictor.bank.pairs[:, KINDS.index(kind)] == index)
+    predictor.allowed = predictor.allowed | (wanted.numpy() & (len(concepts) == 2))
+    best: list[tuple[float, str]] = []
+    errors: list[str] = []
+    for round_ in chunks(paths, _PHOTOS_PER_ROUND):
+        data, _ = verify_once(Dataset("", [Record(path, "", "") for path in round_]))
+        errors += [problem.message for problem in data.problems]
+        images = ImageSet(data.records, predictor.network.tower, run.workers)
+        best = heapq.nlargest(top_k, [*best, *_log_odds(predictor, images, wanted)])
+    matches = [Match(path, float(torch.tensor(odds).sigmoid())) for odds, path in best]
+    return SearchResult(matches, errors)
