@@ -1,0 +1,196 @@
+"""The training loop that every method shares."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pairsight.core.console import duration, progress, say
+from pairsight.core.errors import InterruptedRunError, PairsightError
+from pairsight.core.parallel import chunks
+from pairsight.data.batches import BatchPlan, batch_count, plan_epoch
+from pairsight.inference.recipe import Recipe
+from pairsight.inference.run_folder import RunFolder
+from pairsight.metrics import Metrics
+from pairsight.training.checkpoint import Checkpoint, Position, write_checkpoint
+from pairsight.training.optimisation import build_optimiser, rate_factor
+from pairsight.training.selection import selection_score
+from pairsight.training.signals import stop_requests
+from pairsight.training.steps import BatchRunner
+
+MAX_FAILURES_IN_A_ROW = 5
+_SMALLEST_BATCH = 16
+
+
+class Trainer:
+    """Trains a network, and leaves it with its best weights or, without validation, its last."""
+
+    def __init__(
+        self,
+        runner: BatchRunner,
+        recipe: Recipe,
+        folder: RunFolder,
+        position: Position,
+        validate: Callable[[], Metrics] | None = None,
+    ) -> None:
+        self.runner, self.network, self.workers = runner, runner.network, runner.workers
+        self.seed, self.settings = recipe.seed, recipe.training
+        self.folder, self.position, self.validate = folder, position, validate
+        self.optimiser = build_optimiser(self.network, self.settings)
+        uses_fp16 = self.workers.precision == "fp16"
+        self.scaler = torch.amp.GradScaler(self.workers.device.type, enabled=uses_fp16)
+        self.best: dict[str, Tensor] = {}
+        images = len(runner.images)
+        small = max(images // self.settings.min_batches, _SMALLEST_BATCH)
+        self.batch_size = min(self.settings.batch_size, small)
+        self.steps = math.ceil(batch_count(images, self.batch_size) / self.settings.accumulate)
+        self._clock = self._saved_at = time.monotonic()
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Go on from a checkpoint."""
+        self.network.load_trained_state(checkpoint.weights, self.folder.path)
+        self.position, self.best = checkpoint.position, checkpoint.best
+        if self.optimiser is not None:
+            groups = self.optimiser.state_dict()["param_groups"]
+            self.optimiser.load_state_dict({"state": checkpoint.optimiser, "param_groups": groups})
+        if self.position.scaler:
+            self.scaler.load_state_dict(self.position.scaler)
+        say(f"Resuming in epoch {self.position.epoch + 1}, after step {self.position.step}.")
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self.position.seconds += now - self._clock
+        self._clock = now
+
+    def save(self) -> None:
+        """Write the checkpoint."""
+        self._tick()
+        if self.workers.is_main:
+            self.position.scaler = self.scaler.state_dict()
+            state = self.optimiser.state_dict()["state"] if self.optimiser else {}
+            weights = self.network.trained_state()
+            write_checkpoint(self.folder, Checkpoint(self.position, weights, self.best, state))
+        self._saved_at = time.monotonic()
+
+    def _pause_point(self, stop_requested: bool) -> None:
+        stops = any(self.workers.collect(stop_requested))
+        if stops or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
+            self.save()
+        if stops:
+            raise InterruptedRunError(
+                f"Stopped in epoch {self.position.epoch + 1}, and saved to {self.folder.path}. "
+                "Run the same command with --resume to go on."
+            )
+
+    def _step(self, plans: list[BatchPlan], optimiser: torch.optim.Optimizer) -> bool:
+        """Take one step, or skip it and return False if it would spoil the weights."""
+        position, settings = self.position, self.settings
+        step = position.epoch * self.steps + position.step
+        for group in optimiser.param_groups:
+            group["lr"] = group["peak_lr"] * rate_factor(
+                settings, step, settings.epochs * self.steps
+            )
+        optimiser.zero_grad()
+        figures = []
+        for number, plan in enumerate(plans):
+            seed = int(np.random.SeedSequence([self.seed, step, number]).generate_state(1)[0])
+            losses = self.runner.losses(plan, seed)
+            terms = torch.stack(list(losses.values()))
+            figures.append(dict(zip(losses, terms.tolist(), strict=True)))
+            if not math.isfinite(sum(figures[-1].values())):
+                return False
+            self.scaler.scale(terms.sum() / len(plans)).backward()
+        self.runner.share_gradients()
+        if settings.clip_norm is not None:
+            self.scaler.unscale_(optimiser)
+            parameters = [p for group in optimiser.param_groups for p in group["params"]]
+            norm = torch.nn.utils.clip_grad_norm_(parameters, settings.clip_norm)
+            if not norm.isfinite() and not self.scaler.is_enabled():
+                return False
+        self.scaler.step(optimiser)
+        self.scaler.update()
+        position.counted_batches += len(figures)
+        for name, value in (item for batch in figures for item in batch.items()):
+            position.loss_sums[name] = position.loss_sums.get(name, 0.0) + value
+        return True
+
+    def _epoch(self, optimiser: torch.optim.Optimizer, stop_requested: Callable[[], bool]) -> None:
+        position, settings = self.position, self.settings
+        random = np.random.default_rng([self.seed, position.epoch])
+        partners = settings.partners if self.network.needs.partners else None
+        plans = plan_epoch(self.runner.labels, self.batch_size, partners, random)
+        remaining = list(chunks(plans, settings.accumulate))[position.step :]
+        self.network.train()
+        with progress(f"Epoch {position.epoch + 1}", len(remaining)) as advance:
+            for group in remaining:
+                if self._step(group, optimiser):
+                    position.failures_in_a_row = 0
+                else:
+                    position.failures_in_a_row += 1
+                    say(f"Skipped step {position.step + 1}: its loss or gradient is not finite.")
+                position.step += 1
+                advance(1)
+                if position.failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
+                    break
+                self._pause_point(stop_requested())
+        self.network.eval()
+
+    def _close_epoch(self, epochs: int) -> None:
+        position = self.position
+        epoch, batches = position.epoch + 1, max(position.counted_batches, 1)
+        losses = {name: total / batches for name, total in position.loss_sums.items()}
+        entry: dict[str, Any] = {"epoch": epoch, "loss": sum(losses.values()), "losses": losses}
+        line = f"Epoch {epoch}/{epochs}: loss {entry['loss']:.3f}"
+        if self.validate is not None:
+            metrics = self.validate()
+            entry["validation"] = metrics.to_dict()
+            figure = "accuracy" if metrics.auc is None else "AUC"
+            line += f", validation {figure} {selection_score(metrics):.1f}"
+            if position.selection.offer(epoch, selection_score(metrics)):
+                self.best = self.network.trained_state()
+                line += " (best)"
+        self._tick()
+        position.history.append(entry | {"seconds": position.seconds})
+        position.epoch, position.step, position.loss_sums, position.counted_batches = (
+            epoch,
+            0,
+            {},
+            0,
+        )
+        if epoch < epochs:
+            line += f", up to {duration(position.seconds / epoch * (epochs - epoch))} left"
+        say(line)
+        if self.validate is not None and self.workers.is_main:
+            self.folder.write_history(position.history)
+
+    def _is_done(self, epochs: int) -> bool:
+        epoch = self.position.epoch
+        if self.validate and self.position.selection.is_exhausted(epoch, self.settings.patience):
+            say(f"Stopping early: no gain on validation data for {self.settings.patience} epochs.")
+            return True
+        return epoch >= epochs
+
+    def fit(self, epochs: int) -> None:
+        """Train until `epochs` are done, which may be fewer than the schedule spans."""
+        with stop_requests() as stop:
+            while self.optimiser is not None and not self._is_done(epochs):
+                self._epoch(self.optimiser, stop.is_set)
+                if self.position.failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
+                    self._give_up()
+                    break
+                self._close_epoch(epochs)
+                self._pause_point(stop.is_set())
+        if self.best:
+            self.network.load_trained_state(self.best, self.folder.path)
+
+    def _give_up(self) -> None:
+        cause = f"{MAX_FAILURES_IN_A_ROW} steps in a row had a loss that was not finite"
+        remedy = "Lower training.learning_rate, or set training.clip_norm=1."
+        if not self.best:
+            raise PairsightError(f"Training failed with no model to keep: {cause}. {remedy}")
+        kept = self.position.selection.best_epoch
+        say(f"Training stopped because {cause}. Epoch {kept}, the best so far, is kept. {remedy}")

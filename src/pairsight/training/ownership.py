@@ -1,0 +1,91 @@
+"""Who may write to a run folder, and whether what it holds may be continued or replaced."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from pairsight.core.errors import InputError
+from pairsight.core.files import PARTIAL_SUFFIX
+from pairsight.inference.recipe_files import flattened
+from pairsight.inference.run_folder import MANIFEST, OWN_FILES, Manifest, RunFolder
+
+TENSORBOARD = "tensorboard"
+_LOCK = ".lock"
+_FREE_ON_RESUME = (
+    *("description", "origin.", "data.images", "training.device", "training.compile"),
+    *("training.tensorboard", "training.checkpoint_seconds", "backbone.recompute"),
+)
+
+
+@contextmanager
+def sole_writer(folder: RunFolder) -> Iterator[None]:
+    """Hold the run's lock, which the system releases if the process dies."""
+    path, existed = folder.path, folder.path.exists()
+    if existed and not folder.has(MANIFEST):
+        names = [entry.name for entry in path.iterdir()] if path.is_dir() else [path.name]
+        if not path.is_dir() or any(not name.startswith(".") for name in names):
+            raise InputError(
+                f"{path}: exists and is not a run. Choose a new or empty --out folder."
+            )
+    lock = FileLock(path / _LOCK, timeout=0)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"{path}: another process is writing this run. Wait for it, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot be written ({error.strerror}). Choose another --out folder."
+        ) from error
+    try:
+        for leftover in path.glob(f".*{PARTIAL_SUFFIX}"):
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+        if not existed and not folder.has(MANIFEST):
+            with suppress(OSError):
+                (path / _LOCK).unlink(missing_ok=True)
+                path.rmdir()
+
+
+def earlier_run(folder: RunFolder, resume: bool, overwrite: bool) -> Manifest | None:
+    """Return the run to continue, if any, and refuse to replace one unasked."""
+    if resume and overwrite:
+        raise InputError("--resume and --overwrite contradict each other. Pass one of them.")
+    if overwrite or not folder.has(MANIFEST):
+        return None
+    manifest = folder.read_manifest()
+    if manifest.status == "starting":
+        return None
+    if not resume:
+        finished = manifest.status == "finished"
+        state = "a finished run. Pass" if finished else "an unfinished run. Pass --resume, or"
+        raise InputError(
+            f"{folder.path}: holds {state} --overwrite to replace it, or choose another --out."
+        )
+    return manifest
+
+
+def require_same_recipe(folder: RunFolder, manifest: Manifest, requested: dict[str, Any]) -> None:
+    """Refuse to continue a run under settings that would change its result."""
+    old, new = flattened(manifest.requested), flattened(requested)
+    for key in sorted(old.keys() | new.keys()):
+        if old.get(key) != new.get(key) and not key.startswith(_FREE_ON_RESUME):
+            raise InputError(
+                f"{folder.path}: was started with {key} = {old.get(key)!r}, not {new.get(key)!r}. "
+                "Resume with the same settings, or start again with --overwrite."
+            )
+
+
+def start_afresh(folder: RunFolder, manifest: Manifest) -> None:
+    """Mark the folder as starting, and delete an earlier run's files. Other files stay."""
+    folder.write_manifest(manifest)
+    for name in set(OWN_FILES) - {MANIFEST}:
+        (folder.path / name).unlink(missing_ok=True)
+    shutil.rmtree(folder.path / TENSORBOARD, ignore_errors=True)

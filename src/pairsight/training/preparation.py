@@ -1,0 +1,73 @@
+"""Fitting a network's input side to the training images."""
+
+import hashlib
+import math
+
+import numpy as np
+import torch
+
+from pairsight.core.console import say
+from pairsight.core.photos import upright_size
+from pairsight.core.vocabulary import Vocabulary
+from pairsight.data.dataset import Dataset, Record
+from pairsight.inference.images import ImageSet
+from pairsight.inference.network import Network
+from pairsight.inference.recipe import Recipe
+
+_SHAPE_SAMPLE = 200
+_STATISTICS_SAMPLE = 1024
+
+
+def in_content_order(records: list[Record]) -> list[Record]:
+    """Sort records so that neither the order of rows nor the files' places affect a run."""
+    return sorted(records, key=lambda record: (record.digest, record.pair))
+
+
+def data_fingerprint(data: Dataset) -> str:
+    """Digest the images, labels and sides that training depends on."""
+    digest = hashlib.sha256()
+    for split in ("train", "val"):
+        for record in in_content_order(data.part(split)):
+            digest.update(record.digest + repr((record.pair, split)).encode())
+    digest.update(repr(sorted(data.all_pairs())).encode())
+    return digest.hexdigest()[:32]
+
+
+def _usual_size(records: list[Record], area: int, stride: int) -> tuple[int, int]:
+    sample = records[:: math.ceil(len(records) / _SHAPE_SAMPLE)]
+    sizes = [upright_size(record.path) for record in sample]
+    aspect = float(np.clip(np.median([width / height for width, height in sizes]), 0.4, 2.5))
+    height, width = math.sqrt(area / aspect), math.sqrt(area * aspect)
+    return max(round(height / stride), 1) * stride, max(round(width / stride), 1) * stride
+
+
+def build_network(
+    recipe: Recipe, vocabulary: Vocabulary, records: list[Record]
+) -> tuple[Network, Recipe]:
+    """Return a seeded network, and the recipe with the input size filled in."""
+    torch.manual_seed(recipe.seed)
+    network = Network(recipe, vocabulary)
+    tower = network.tower
+    if recipe.backbone.size == "auto" and not tower.encoder.takes_any_size:
+        say(f"{tower.weights.name} has a fixed input size, which is used.")
+    elif recipe.backbone.size == "auto" and records:
+        tower.resize(*_usual_size(records, recipe.backbone.area, tower.encoder.stride))
+    if recipe.backbone.pooled_blocks > tower.depth:
+        say(f"{tower.weights.name} offers {tower.depth} block(s) to pool, and all are used.")
+    size = tower.preprocessing.height, tower.preprocessing.width
+    backbone = recipe.backbone.model_copy(update={"name": tower.weights.name, "size": size})
+    text = recipe.text
+    if text.name is not None and "text" in network.pins:
+        text = text.model_copy(update={"name": network.pins["text"]["name"]})
+    return network, recipe.model_copy(update={"backbone": backbone, "text": text})
+
+
+def fit_standardisation(network: Network, images: ImageSet) -> None:
+    """Measure each feature's mean and spread on training images, before any tuning."""
+    tower = network.tower
+    if tower.settings.standardise:
+        sample = np.arange(len(images))[:: math.ceil(len(images) / _STATISTICS_SAMPLE)]
+        features = torch.cat([batch.pooled for batch in images.features(sample)])
+        spread = features.std(0, correction=0)
+        tower.feature_mean.copy_(features.mean(0))
+        tower.feature_std.copy_(spread.clamp_min(0.01 * spread.mean() + 1e-8))

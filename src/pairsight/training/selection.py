@@ -1,0 +1,32 @@
+"""Choosing an epoch, on validation data alone."""
+
+from dataclasses import dataclass
+
+from pairsight.metrics import Metrics
+
+
+def selection_score(metrics: Metrics) -> float:
+    """Return the AUC or, for a split with only one kind of image, that kind's accuracy."""
+    figures = (metrics.auc, metrics.best_seen, metrics.best_unseen)
+    return next(figure for figure in figures if figure is not None)
+
+
+@dataclass
+class Selection:
+    """The best epoch so far. Of equal ones the later is kept, as it has trained for longer."""
+
+    best_score: float = -1.0
+    best_epoch: int = 0
+    last_gain: int = 0
+
+    def offer(self, epoch: int, score: float) -> bool:
+        """Record an epoch's score, and return whether its weights are now the ones to keep."""
+        if score > self.best_score:
+            self.last_gain = epoch
+        if score >= self.best_score:
+            self.best_score, self.best_epoch = score, epoch
+        return self.best_epoch == epoch
+
+    def is_exhausted(self, epoch: int, patience: int) -> bool:
+        """Whether `patience` epochs have passed without a gain. A patience of 0 never runs out."""
+        return 0 < patience <= epoch - self.last_gain

@@ -1,0 +1,88 @@
+"""The losses and gradients of one batch.
+
+Several processes each run the image tower on a share of the batch. All of them then compute the
+losses on the whole batch's features, so partners, ActNorm's start and the gradients are exactly
+those of a single process.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pairsight.backbones.image_tower import PIXELS
+from pairsight.core.batch import Batch, ImageFeatures, Partners
+from pairsight.core.devices import Workers
+from pairsight.core.errors import InputError
+from pairsight.data.batches import NO_PARTNER, BatchPlan
+from pairsight.inference.images import ImageSet
+from pairsight.inference.network import Network
+
+
+class BatchRunner:
+    """Turns a plan into named losses."""
+
+    def __init__(self, network: Network, images: ImageSet, workers: Workers, compile: bool = False):
+        self.network, self.images, self.workers = network, images, workers
+        vocabulary = network.vocabulary
+        self.labels = vocabulary.encode(record.pair for record in images.records)
+        positions = vocabulary.positions(self.labels, vocabulary.seen_pairs)
+        self._targets = torch.cat(
+            [torch.from_numpy(self.labels.T), torch.from_numpy(positions)[None]]
+        )
+        self._tower: Any = torch.compile(network.tower) if compile else network.tower
+
+    def _features(self, plan: BatchPlan) -> ImageFeatures:
+        workers, tower, total = self.workers, self.network.tower, len(plan.images)
+        if total < workers.count:
+            raise InputError(
+                f"training.batch_size must be at least {workers.count}, one a process."
+            )
+        own = plan.images[workers.share(total)]
+        if tower.settings.augmentation == "none":
+            inputs = self.images.inputs(own)
+        else:
+            from pairsight.data.augmentation import augmented
+
+            paths = [self.images.records[i].path for i in own]
+            inputs = {PIXELS: augmented(paths, tower.preprocessing, tower.settings.augmentation)}
+        with workers.autocast():
+            features = self._tower({name: workers.send(value) for name, value in inputs.items()})
+        tokens = None if features.tokens is None else workers.assemble(features.tokens, total)
+        return ImageFeatures(workers.assemble(features.pooled, total), tokens)
+
+    def _partners(self, plan: BatchPlan, kind: int) -> Partners | None:
+        if plan.partners is None:
+            return None
+        rows = torch.from_numpy(plan.partners[kind]).to(self.workers.device)
+        found = rows != NO_PARTNER
+        return Partners(torch.where(found, rows, torch.arange(plan.size).to(rows)), found)
+
+    def _seed(self, seed: int) -> None:
+        if self.workers.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)  # Far cheaper than seeding every backend.
+        else:
+            torch.manual_seed(seed)
+
+    def losses(self, plan: BatchPlan, seed: int) -> dict[str, Tensor]:
+        """Run the tower and the method, with all randomness drawn from `seed`."""
+        self._seed(seed + 1 + self.workers.rank)
+        features = self._features(plan)
+        self._seed(seed)
+        attributes, objects, pairs = self.workers.send(self._targets[:, plan.images])
+        partners = self._partners(plan, 0), self._partners(plan, 1)
+        return self.network.method.losses(
+            Batch(features, attributes, objects, pairs, plan.size, *partners)
+        )
+
+    def share_gradients(self) -> None:
+        """Sum the tower's partial gradients. Averaging the method's keeps every copy identical."""
+        workers = self.workers
+        if workers.count == 1:
+            return
+        for module, scale in ((self.network.tower, 1.0), (self.network.method, 1 / workers.count)):
+            if gradients := [p.grad for p in module.parameters() if p.grad is not None]:
+                total = workers.total(torch.cat([gradient.reshape(-1) for gradient in gradients]))
+                parts = (scale * total).split([gradient.numel() for gradient in gradients])
+                for gradient, part in zip(gradients, parts, strict=True):
+                    gradient.copy_(part.view(gradient.shape))

@@ -1,0 +1,59 @@
+"""A run made from two word lists, with no images and no training."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pairsight.core.errors import InputError
+from pairsight.core.version import __version__
+from pairsight.core.vocabulary import Vocabulary
+from pairsight.data.name_lists import read_names
+from pairsight.inference import run_folder as files
+from pairsight.inference.calibration import Calibration
+from pairsight.inference.model import Model
+from pairsight.inference.recipe_files import load_recipe
+from pairsight.training import ownership
+from pairsight.training.preparation import build_network
+
+Names = str | os.PathLike[str] | Iterable[str]
+
+
+def _names(given: Names) -> tuple[str, ...]:
+    names = read_names(Path(given)) if isinstance(given, str | os.PathLike) else list(given)
+    if not names:
+        raise InputError("Zero-shot naming needs at least one attribute and one object.")
+    return tuple(sorted(set(names)))
+
+
+def zero_shot(
+    attributes: Names,
+    objects: Names,
+    out: str | os.PathLike[str],
+    *,
+    backbone: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> Model:
+    """Make a run that names every pair of two lists with CLIP. Each is a file, or the names.
+
+    With no validation images, its probabilities are CLIP's own and are not calibrated.
+    """
+    vocabulary = Vocabulary(_names(attributes), _names(objects), ())
+    requested = load_recipe("clip", {"backbone.name": backbone} if backbone else None)
+    folder = files.RunFolder(out)
+    with ownership.sole_writer(folder):
+        ownership.earlier_run(folder, resume=False, overwrite=overwrite)
+        network, recipe = build_network(requested, vocabulary, [])
+        manifest = files.Manifest(
+            pairsight_version=__version__,
+            requested=requested.to_tables(),
+            pretrained={role: dict(pin) for role, pin in network.pins.items()},
+        )
+        ownership.start_afresh(folder, manifest)
+        folder.write_recipe(recipe)
+        folder.write_vocabulary(vocabulary)
+        folder.write_history([])
+        folder.write_tensors(files.WEIGHTS, network.trained_state())
+        folder.write_calibration(Calibration())
+        manifest.status = "finished"
+        folder.write_manifest(manifest)
+    return Model(out)
