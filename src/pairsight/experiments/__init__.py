@@ -1,0 +1,1 @@
+"""Tables of results over recipes and seeds."""

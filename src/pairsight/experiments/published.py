@@ -1,0 +1,25 @@
+"""The papers' own figures, kept apart from ours."""
+
+from pathlib import Path
+
+from pairsight.data.dataset import Dataset
+from pairsight.inference.recipe_files import read_toml
+
+# Attributes, objects and seen pairs. They identify a benchmark wherever its folder is.
+_SIZES = {(16, 12, 83): "ut-zappos", (115, 245, 1262): "mit-states", (413, 674, 5592): "c-gqa"}
+
+
+def benchmark_name(data: Dataset) -> str | None:
+    """Name the benchmark that a data set is, if it is one."""
+    vocabulary = data.vocabulary()
+    return _SIZES.get((len(vocabulary.attributes), len(vocabulary.objects), len(vocabulary.seen)))
+
+
+def published_figures(
+    table: str | None, benchmark: str | None
+) -> tuple[str | None, dict[str, dict[str, float]]]:
+    """Return a table's source and, for each of its rows, figures by keys like "closed.auc"."""
+    entry = read_toml(Path(__file__).with_suffix(".toml")).get(table or "", {})
+    rows = entry.get(benchmark or "", {})
+    figures = {name: dict(zip(entry["columns"], row, strict=True)) for name, row in rows.items()}
+    return (entry["source"] if rows else None), figures
