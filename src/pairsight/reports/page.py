@@ -1,0 +1,66 @@
+"""Putting the report together."""
+
+import os
+from pathlib import Path
+
+import jinja2
+
+from pairsight.core.errors import InputError
+from pairsight.core.files import write_text
+from pairsight.data.sources import Source
+from pairsight.inference.assessment import Assessment
+from pairsight.inference.model import Model
+from pairsight.inference.run_folder import IMAGES
+from pairsight.reports import mistakes, plots
+from pairsight.reports.spaces import SpaceViews
+
+
+def render_report(model: Model, data: Source | None = None) -> str:
+    """Return the HTML of a report on the test split or, for a run without one, on validation."""
+    stored = model.folder.read_images(model.manifest) if model.folder.has(IMAGES) else None
+    if stored is None and data is None:
+        raise InputError(f"{model.folder.path}: was made without data. Pass --data to report on.")
+    split = "val" if stored and data is None and not stored.part("test") else "test"
+    assessment = model.assess(split, "open", data)
+    closed = Assessment(model, assessment.data, split, "closed", assessment.images)
+    result, views = assessment.evaluation(), SpaceViews(assessment)
+    training = stored.part("train") if stored else []
+    loader = jinja2.PackageLoader("pairsight.reports", ".")
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    templates.filters["percent"] = lambda value: "n/a" if value is None else f"{value:.1f}%"
+    templates.filters["number"] = lambda value: "n/a" if value is None else f"{value:.1f}"
+    return templates.get_template("report.html").render(
+        name=model.folder.path.resolve().name,
+        model=model,
+        training_images=len(training),
+        result=result,
+        worlds=[
+            ("open", result.candidates, result),
+            ("closed", len(closed.bank.pairs), closed.metrics()),
+        ],
+        curve=plots.seen_unseen_curve(result),
+        training_curves=plots.training_curves(
+            model.folder.read_history(), model.manifest.best_epoch
+        ),
+        coverage=plots.accuracy_against_coverage(assessment.answers, assessment.is_seen),
+        thresholds=mistakes.thresholds(assessment),
+        grid=mistakes.pair_grid(assessment, training),
+        confusions=mistakes.confusions(assessment),
+        suspects=mistakes.label_suspects(assessment),
+        maps=views.maps(),
+        retrievals=views.retrievals(),
+        swaps=views.swaps(),
+    )
+
+
+def write_report(
+    model: Model, out: str | os.PathLike[str] | None = None, data: Source | None = None
+) -> Path:
+    """Write the report, by default into the run folder, and return its path."""
+    path = model.folder.path / "report.html" if out is None else Path(out)
+    if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
+        raise InputError(
+            f"{path}: exists and is not an HTML file. Give --out a name like report.html."
+        )
+    write_text(path, render_report(model, data))
+    return path

@@ -1,0 +1,1 @@
+"""Deployment: the HTTP server and the ONNX export."""
