@@ -1,0 +1,110 @@
+"""The `data` commands."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from pairsight.cli import options
+from pairsight.cli.output import print_json
+from pairsight.core.console import printable, say
+from pairsight.core.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, help="Check, split and download data.")
+
+
+@app.command()
+def check(
+    data: options.Data,
+    as_json: options.Json = False,
+    image_column: options.ImageColumn = None,
+    attribute_column: options.AttributeColumn = None,
+    object_column: options.ObjectColumn = None,
+    group_column: options.GroupColumn = None,
+    images: options.Images = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Count the data and list its problems. Exits with 2 if any row cannot be used."""
+    data_settings = options.data_options(locals())
+    from pairsight.data.dataset import DataSettings, list_problems
+    from pairsight.data.sources import read_data
+    from pairsight.data.splits import describe_split, split_counts
+    from pairsight.data.verification import crossing_duplicates, verify
+
+    listed = read_data(data, DataSettings(**data_settings))
+    usable, sketches = verify(listed)
+    if not usable.records and not usable.problems:
+        usable.require_usable(skip=False)
+    problems = usable.problems + crossing_duplicates(usable, sketches)
+    problems.sort(key=lambda problem: not problem.unusable)
+    pairs, unusable = listed.all_pairs(), sum(problem.unusable for problem in problems)
+    counts = {
+        "images": len(listed.records),
+        "attributes": len({attribute for attribute, _ in pairs}),
+        "objects": len({object_ for _, object_ in pairs}),
+        "pairs": len(pairs),
+    }
+    for note in listed.notes:
+        say(note)
+    if as_json:
+        details = {"splits": split_counts(listed), "problems": list(map(asdict, problems))}
+        print_json({**counts, "usable_images": len(usable.records), **details})
+    else:
+        print(", ".join(f"{count:,} {name}" for name, count in counts.items()) + ".")
+        for line in describe_split(listed) if listed.part("train") else []:
+            print(printable(line))
+        print(printable(f"Problems:\n{list_problems(problems)}") if problems else "No problems.")
+    if unusable:
+        say(f"{data}: {unusable:,} rows cannot be used. Fix them, or train with --skip-unusable.")
+        raise typer.Exit(2)
+
+
+@app.command()
+def split(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write.")],
+    seed: Annotated[
+        int, Option(min=0, help="`train` makes the same split from the same seed.")
+    ] = 0,
+    overwrite: options.Overwrite = False,
+    image_column: options.ImageColumn = None,
+    attribute_column: options.AttributeColumn = None,
+    object_column: options.ObjectColumn = None,
+    group_column: options.GroupColumn = None,
+    images: options.Images = None,
+    encoding: options.Encoding = None,
+    skip_unusable: options.SkipUnusable = False,
+) -> None:
+    """Hold out whole pairs, and write a table with a split column."""
+    data_settings = options.data_options(locals())
+    from pairsight.data.dataset import DataSettings
+    from pairsight.data.label_tables import write_label_table
+    from pairsight.data.preparation import prepare_data
+
+    if out.exists() and (not overwrite or (data.exists() and out.samefile(data))):
+        raise InputError(
+            f"{out}: already exists. Choose another --out or, unless it is DATA, pass --overwrite."
+        )
+    if out.suffix.lower() in (".xlsx", ".tsv", ".json", ".jsonl"):
+        raise InputError(
+            f"{out}: the split is written as CSV. Give --out a name that ends in .csv."
+        )
+    write_label_table(prepare_data(data, DataSettings(**data_settings), seed).records, out)
+    print(printable(f"Wrote {out}."))
+
+
+@app.command()
+def download(
+    name: Annotated[str, Argument(metavar="NAME", help="ut-zappos, mit-states or c-gqa.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new folder for the benchmark.")],
+    mirror: Annotated[
+        str | None, Option(metavar="URL", help="Another address that serves the same archives.")
+    ] = None,
+) -> None:
+    """Fetch a benchmark and lay it out."""
+    from pairsight.data.download import download as fetch
+
+    fetch(name, folder, mirror)
+    print(printable(f"{folder} holds {name}."))

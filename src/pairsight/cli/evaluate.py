@@ -1,0 +1,78 @@
+"""The `evaluate` command."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from pairsight.cli import options
+from pairsight.cli.output import percent, print_json, print_table
+from pairsight.core.console import say
+
+_FIGURES = {
+    "auc": "AUC",
+    "best_seen": "Best seen",
+    "best_unseen": "Best unseen",
+    "best_hm": "Best harmonic mean",
+    "auc_exact": "AUC of the exact curve",
+    "attribute_accuracy": "Attribute accuracy, no bias",
+    "object_accuracy": "Object accuracy, no bias",
+    "seen_accuracy": "Seen accuracy at the operating point",
+    "unseen_accuracy": "Unseen accuracy at the operating point",
+    "calibration_error": "Calibration error",
+}
+
+
+def evaluate(
+    run: options.Run,
+    data: Annotated[
+        Path | None, Argument(metavar="[DATA]", help="By default, the run's own.")
+    ] = None,
+    split: Annotated[Literal["val", "test"], Option(help="Which images.")] = "test",
+    world: Annotated[
+        Literal["closed", "open"],
+        Option(help="Choose among the seen pairs and the split's own, or among all pairs."),
+    ] = "closed",
+    top_k: Annotated[int, Option(min=1, help="Count an image right within this many pairs.")] = 1,
+    as_json: options.Json = False,
+    intervals: Annotated[
+        bool, Option("--intervals", help="Add 95% bootstrap intervals over pairs.")
+    ] = False,
+    save_scores: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the scores as an .npz file.")
+    ] = None,
+    changes: options.Set = None,
+    device: options.Device = "auto",
+    image_column: options.ImageColumn = None,
+    attribute_column: options.AttributeColumn = None,
+    object_column: options.ObjectColumn = None,
+    images: options.Images = None,
+    encoding: options.Encoding = None,
+    skip_unusable: options.SkipUnusable = False,
+) -> None:
+    """Measure a run on held-out images."""
+    data_settings = options.data_options(locals())
+    from pairsight.data.dataset import DataSettings
+    from pairsight.inference.model import load
+    from pairsight.inference.recipe_files import parse_assignments
+
+    model = load(run, settings=parse_assignments(changes or []), device=device)
+    source = data or (model.manifest.data_source if data_settings else None)
+    assessment = model.assess(split, world, source, DataSettings(**data_settings))
+    result = assessment.evaluation(top_k, intervals)
+    if save_scores:
+        assessment.save_scores(save_scores)
+    for note in result.notes:
+        say(note)
+    if as_json:
+        print_json(result.to_dict())
+        return
+    print(
+        f"{split}, {world} world, top-{top_k}: {result.seen_images:,} seen and "
+        f"{result.unseen_images:,} unseen images among {result.candidates:,} pairs. In percent:"
+    )
+    spans = {name: f"{low:.1f} to {high:.1f}" for name, (low, high) in result.intervals.items()}
+    rows = [
+        (t, percent(getattr(result, k)).rjust(5), spans.get(k, "")) for k, t in _FIGURES.items()
+    ]
+    print_table(("", "", ""), rows)

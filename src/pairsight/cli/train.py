@@ -1,0 +1,83 @@
+"""Commands that make a run."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pairsight.cli import options
+from pairsight.cli.output import percent
+from pairsight.core.console import is_first_process, say
+
+Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write.")]
+
+
+def train(
+    data: options.Data,
+    out: Out,
+    recipe: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="See `pairsight recipes`. [default: default]")
+    ] = None,
+    backbone: options.Backbone = None,
+    seed: Annotated[int | None, Option(help="Equal seeds give equal results.")] = None,
+    epochs: Annotated[int | None, Option(help="In place of the recipe's.")] = None,
+    changes: options.Set = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    overwrite: options.Overwrite = False,
+    refit: Annotated[
+        bool, Option("--refit", help="Then train a second model on all rows, for `predict`.")
+    ] = False,
+    image_column: options.ImageColumn = None,
+    attribute_column: options.AttributeColumn = None,
+    object_column: options.ObjectColumn = None,
+    group_column: options.GroupColumn = None,
+    images: options.Images = None,
+    encoding: options.Encoding = None,
+    skip_unusable: options.SkipUnusable = False,
+) -> None:
+    """Train a model on labelled images."""
+    data_settings = options.data_options(locals())
+    from pairsight.inference.recipe_files import parse_assignments
+    from pairsight.training.run import train as run_training
+
+    model = run_training(
+        data,
+        out,
+        recipe,
+        backbone=backbone,
+        seed=seed,
+        epochs=epochs,
+        settings=parse_assignments(changes or []),
+        resume=resume,
+        overwrite=overwrite,
+        refit=refit or None,
+        **data_settings,
+    )
+    if is_first_process():
+        history, run = model.folder.read_history(), shlex.quote(str(out))
+        if model.manifest.best_epoch:
+            figures = history[model.manifest.best_epoch - 1]["validation"]
+            names = {"auc": "AUC", "best_seen": "best seen", "best_unseen": "best unseen"}
+            print("Validation: " + ", ".join(f"{names[k]} {percent(figures[k])}" for k in names))
+        say(f"Next:\n  pairsight evaluate {run} --world open")
+        say(f"  pairsight report {run}\n  pairsight predict {run} PHOTO")
+
+
+def zero_shot(
+    attributes: Annotated[Path, Option(metavar="FILE", help="One attribute on each line.")],
+    objects: Annotated[Path, Option(metavar="FILE", help="One object on each line.")],
+    out: Out,
+    backbone: options.Backbone = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Make a run from two word lists with CLIP, with no training."""
+    from pairsight.training.zero_shot import zero_shot as make_run
+
+    vocabulary = make_run(
+        attributes, objects, out, backbone=backbone, overwrite=overwrite
+    ).vocabulary
+    print(
+        f"{out} names {len(vocabulary.attributes)} attributes x {len(vocabulary.objects)} objects."
+    )
+    say("Its probabilities are CLIP's own: without labelled images they are not calibrated.")
