@@ -66,6 +66,7 @@ def extend(
         if depth == len(layers) - 1:
             # Only the last token's output is read.
             hidden, query = hidden[:, -1:], query[:, -1:]
+        # The MLP's adapter acts through its hook. Attention's module is bypassed, and its hook too.
         hidden = hidden + adapt(2 * depth, _attend(layer, query, keys, values))
-        hidden = hidden + adapt(2 * depth + 1, layer.mlp(layer.mlp_norm(hidden)))
+        hidden = hidden + layer.mlp(layer.mlp_norm(hidden))
     return encoder.finish(hidden[:, -1]), extended

@@ -32,7 +32,9 @@ class TextEncoder(Pretrained):
         super().__init__()
         self.model = model.get_encoder() if model.config.is_encoder_decoder else model
         self.tokenizer = tokenizer
-        framed, bare = tokenizer("a")["input_ids"], self.token_ids("a")
+        framed, bare = (
+            tokenizer("a", add_special_tokens=add)["input_ids"] for add in (True, False)
+        )
         first = framed.index(bare[0])
         self.opening: list[int] = framed[:first]
         self.closing: list[int] = framed[first + len(bare) :]

@@ -1,9 +1,9 @@
 """A frozen text model with optional adapters, which encodes plain texts and learned prompts."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Self
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Self
 
 import torch
 from pydantic import Field
@@ -46,6 +46,7 @@ class TextTower(nn.Module):
         if settings.layers:
             del self.encoder.layers()[settings.layers :]
         self.adapters: AdapterSets | None = None
+        self.autocast: Callable[[], AbstractContextManager[object]] = nullcontext
         with torch.no_grad():
             self.width: int = self.encode_texts(["a"]).shape[1]
 
@@ -66,8 +67,10 @@ class TextTower(nn.Module):
         width = self.encoder.embed([0]).shape[1]
         self.adapters = AdapterSets(sites, names, width, self.settings.adapter_reduction)
 
-    def _using(self, adapters: str | None) -> AbstractContextManager[None]:
-        return self.adapters.using(adapters) if self.adapters else nullcontext()
+    @contextmanager
+    def _using(self, adapters: str | None) -> Iterator[None]:
+        with self.autocast(), self.adapters.using(adapters) if self.adapters else nullcontext():
+            yield
 
     def _adapt(self, site: int, hidden: Tensor) -> Tensor:
         return self.adapters.adapt(site, hidden) if self.adapters else hidden
@@ -89,8 +92,12 @@ class TextTower(nn.Module):
         for position, tokens in enumerate(ids):
             by_length[len(tokens)].append(position)
         blocks = [b for same in by_length.values() for b in chunks(same, self.settings.block_size)]
-        with self._using(adapters):
-            features = torch.cat([encoder(encoder.embed([ids[i] for i in b])) for b in blocks])
+
+        def encode(block: list[int]) -> Tensor:
+            with self._using(adapters):
+                return encoder(encoder.embed([ids[i] for i in block]))
+
+        features = self._in_blocks(encode, blocks)
         return features[torch.tensor([i for block in blocks for i in block]).argsort()]
 
     def encode_prompts(
@@ -112,7 +119,7 @@ class TextTower(nn.Module):
 
         shares = self.settings.shared_prefix and encoder.causal_layers() is not None
         if not (shares and isinstance(encoder, CausalEncoder)):
-            return self._in_blocks(plain, rows)
+            return self._in_blocks(plain, rows.split(self.settings.block_size))
 
         branches = torch.zeros_like(rows[:, 0])
         with self._using(adapters):
@@ -129,10 +136,12 @@ class TextTower(nn.Module):
             with self._using(adapters):
                 return extend(encoder, self._adapt, tail, past, block[:, 0], keep=False)[0]
 
-        return self._in_blocks(leaves, torch.stack([branches, rows[:, -1]], 1))
+        ends = torch.stack([branches, rows[:, -1]], 1)
+        return self._in_blocks(leaves, ends.split(self.settings.block_size))
 
-    def _in_blocks(self, encode: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-        blocks = rows.split(self.settings.block_size)
-        if len(blocks) > 1 and torch.is_grad_enabled():
-            return torch.cat([checkpoint(encode, b, use_reentrant=False) for b in blocks])
-        return torch.cat([encode(block) for block in blocks])
+    def _in_blocks(self, encode: Callable[[Any], Tensor], blocks: Sequence[Any]) -> Tensor:
+        if sum(map(len, blocks)) > self.settings.block_size and torch.is_grad_enabled():
+            features = torch.cat([checkpoint(encode, b, use_reentrant=False) for b in blocks])
+        else:
+            features = torch.cat([encode(block) for block in blocks])
+        return features.to(torch.promote_types(features.dtype, torch.float32))

@@ -1,6 +1,7 @@
 """An image tower and a method, built from a recipe."""
 
 from collections.abc import Mapping
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from pairsight.backbones.image_tower import ImageTower
 from pairsight.backbones.text_tower import TextTower
 from pairsight.backbones.weights import Weights, find_weights, trained_state
 from pairsight.backbones.word_vectors import phrases_for, to_width, word_vectors
+from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.inference.recipe import Recipe
@@ -83,6 +85,13 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         """Where the weights are."""
         return self.tower.feature_mean.device
+
+    def place(self, workers: Workers) -> Self:
+        """Move to the device, and run any text tower at the image tower's precision."""
+        for module in self.method.modules():
+            if isinstance(module, TextTower):
+                module.autocast = workers.autocast
+        return self.to(workers.device)
 
     def trained_state(self) -> dict[str, Tensor]:
         """Return a copy, on the CPU, of every tensor that the pretrained weights do not give."""

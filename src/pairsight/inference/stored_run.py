@@ -54,7 +54,7 @@ class StoredRun:
         with torch.random.fork_rng(devices=[]):
             network = Network(self.recipe, vocabulary, self.manifest.pretrained)
         network.load_trained_state(state, self.folder.path / name)
-        return network.to(self.workers.device)
+        return network.place(self.workers)
 
     @cached_property
     def network(self) -> Network:

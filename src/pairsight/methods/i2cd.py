@@ -113,7 +113,7 @@ class I2CD(Method):
         return layer_norm(visual, visual.shape[1:]) if self.settings.normalise else visual
 
     def _text(self, branch: str, encoded: Tensor) -> Tensor:
-        return normalize(self.from_text[branch](encoded.float()), dim=1)
+        return normalize(self.from_text[branch](encoded), dim=1)
 
     def _cosines(self, latents: Tensor, concepts: Embeddings) -> Embeddings:
         return {

@@ -61,7 +61,7 @@ class _Run:
         self.recipe, self.data, self.folder, self.workers = recipe, data, folder, workers
         self.records = preparation.in_content_order(data.part("train"))
         network, self.recipe = preparation.build_network(recipe, data.vocabulary(), self.records)
-        self.network = network.to(workers.device)
+        self.network = network.place(workers)
         self.feasibility = measure_feasibility(recipe, network.vocabulary)
 
     def begin(self, manifest: files.Manifest) -> None:
@@ -112,7 +112,7 @@ class _Run:
         say(f"Refitting on all {len(records):,} images for {manifest.best_epoch} epochs.")
         vocabulary = Vocabulary.from_pairs((r.pair for r in records), self.data.all_pairs())
         network, _ = preparation.build_network(self.recipe, vocabulary, records)
-        trainer = self._trainer(_REFIT, network.to(self.workers.device), records, checkpoint)
+        trainer = self._trainer(_REFIT, network.place(self.workers), records, checkpoint)
         trainer.fit(manifest.best_epoch)
         manifest.refit_seen = list(vocabulary.seen)
         if self.workers.is_main:
