@@ -27,10 +27,15 @@ def to_words(name: str) -> str:
     return " ".join(spaced.lower().split()) or name
 
 
+def tidy(name: str) -> str:
+    """Remove the differences between two names that cannot be seen."""
+    visible = re.sub("[\0\u200b\u2060\ufeff]", "", name)
+    return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
 def label_key(name: str) -> str:
     """Return what two spellings of one label have in common: all but case and spacing."""
-    visible = re.sub("[\u200b\u2060\ufeff]", "", name)
-    return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", tidy(name)).casefold().split())
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,8 @@ class ImageLocator:
         found = self._search(expected, is_file=True)
         if not found and self._by_name and re.match(r"/|[A-Za-z]:/", text):
             found = self._search(os.path.join(self._root, os.path.basename(text)), is_file=True)
+        if not found and re.fullmatch(r"\d+\.0", text):  # An id that was saved as a decimal.
+            found = self._search(expected.removesuffix(".0"), is_file=True)
         if len(found) > 1:
             raise AmbiguousImageError(
                 f"{cell!r} could be {' or '.join(found[:3])}. Give the whole file name."

@@ -6,11 +6,10 @@ import os
 from pathlib import Path
 
 from pairsight.core.files import write_text
-from pairsight.core.vocabulary import label_key
 from pairsight.data.columns import Chosen, find_columns
 from pairsight.data.dataset import Dataset, DataSettings, Problem, Record
 from pairsight.data.image_files import AmbiguousImageError, ImageLocator
-from pairsight.data.labels import clean_labels, is_blank, split_name
+from pairsight.data.labels import clean_labels, group_key, is_blank, split_name
 from pairsight.data.tables import Table, from_inert, inert
 
 
@@ -62,7 +61,7 @@ def read_label_table(table: Table, root: Path, settings: DataSettings) -> Datase
             problems.append(Problem("ambiguous image", f"{origin}: {error}"))
             continue
         split = split_name(cells["split"]) if has_splits else None
-        group = None if is_blank(cells.get("group", "")) else label_key(cells["group"])
+        group = group_key(cells["group"]) if "group" in cells else None
         records.append(Record(path, cells["attribute"], cells["object"], split, group, origin))
     return clean_labels(Dataset(table.name, records, problems, table.notes))
 

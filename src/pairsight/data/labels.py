@@ -1,17 +1,19 @@
 """Cleaning the labels that people type."""
 
+import difflib
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from decimal import Decimal
 
-from pairsight.core.vocabulary import label_key
+from pairsight.core.vocabulary import label_key, tidy
 from pairsight.data.dataset import UNUSED, Dataset, Problem, Record
 
 MAX_LABEL_LENGTH = 200
+_RARE = 2
 # "none" is not here, because it is a real state, as in "defect: none".
-_PLACEHOLDERS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "-", "?", "#ref!", "#value!"])
+_PLACEHOLDER = re.compile(r"|n/?a|nan|null|[-?]|#(n/a|ref!|value!|div/0!|name\?|num!)")
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
@@ -22,7 +24,7 @@ _SPLIT_NAMES = {
 
 def is_blank(cell: str) -> bool:
     """Whether a cell is empty, or a spreadsheet's way of saying so."""
-    return label_key(cell) in _PLACEHOLDERS
+    return _PLACEHOLDER.fullmatch(label_key(cell)) is not None
 
 
 def split_name(cell: str) -> str | None:
@@ -30,15 +32,35 @@ def split_name(cell: str) -> str | None:
     return _SPLIT_NAMES.get(label_key(cell))
 
 
-def _tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\u2060]", "", name)).split())
+def group_key(cell: str) -> str | None:
+    """Return what a group's cells have in common. Spreadsheets may write 17 as 17.0 or 1.7E+01."""
+    key = label_key(cell)
+    if re.fullmatch(r"\d+\.0|\d(\.\d+)?e\+\d\d?", key):
+        return str(int(Decimal(key)))
+    return None if is_blank(cell) else key
+
+
+def _likely_typos(kind: str, names: Iterable[str]) -> list[Problem]:
+    counts = Counter(names)
+    common = [name for name, count in counts.most_common(1000) if count > 2 * _RARE]
+    rare = [name for name, count in counts.items() if count <= _RARE][:200]
+    return [
+        Problem(
+            "likely typo",
+            f"The {kind} {name!r} has {counts[name]} row(s) and looks like {match!r}. "
+            "If it is a slip, correct it.",
+            unusable=0,
+        )
+        for name in rare
+        for match in difflib.get_close_matches(name, common, n=1, cutoff=0.85)
+    ]
 
 
 def _usual_spellings(names: Iterable[str], notes: list[str]) -> dict[str, str]:
     counts = Counter(names)
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for name, count in counts.items():
-        spellings[label_key(name)][_tidy(name)] += count
+        spellings[label_key(name)][tidy(name)] += count
     # Of equally common spellings the last in sorted order wins, which is the lower-case one.
     usual = {key: max((n, s) for s, n in found.items())[1] for key, found in spellings.items()}
     for key, found in spellings.items():
@@ -96,6 +118,8 @@ def clean_labels(data: Dataset) -> Dataset:
         else:
             records.append(rows[0])
             repeats += len(rows) - 1
+    problems += _likely_typos("attribute", (record.attribute for record in records))
+    problems += _likely_typos("object", (record.object for record in records))
     if repeats:
         notes.append(f"{repeats:,} rows repeat an earlier row, and count once.")
     return replace(data, records=records, problems=problems, notes=notes)

@@ -1,10 +1,11 @@
 """Files that list names or pairs, such as the allowed pairs of a prediction."""
 
 import csv
+import re
 from pathlib import Path
 
 from pairsight.core.errors import InputError, suggestion
-from pairsight.core.vocabulary import Indices, Vocabulary, label_key
+from pairsight.core.vocabulary import Indices, Vocabulary, label_key, tidy
 from pairsight.data.columns import find_columns, header_score
 from pairsight.data.tables import from_inert, read_table
 from pairsight.data.text_files import read_text
@@ -24,13 +25,15 @@ def read_names(path: Path) -> list[str]:
     """Read one name per line. A repeated name counts once."""
     names: dict[str, str] = {}
     for _, line in _lines(path):
-        names.setdefault(label_key(line), " ".join(line.split()))
+        names.setdefault(label_key(line), tidy(line))
     return list(names.values())
 
 
 def readings(text: str, vocabulary: Vocabulary) -> set[tuple[int, int]]:
     """Return every way to read a text as a known attribute followed by a known object."""
-    cuts = [(text[:i], text[i + 1 :]) for i, mark in enumerate(text) if mark in " \t,;|_/"]
+    cuts = [
+        (text[:i], text[i + 1 :]) for i, mark in enumerate(text) if re.match(r"[\s,;|_/]", mark)
+    ]
     for delimiter in ",;\t" if '"' in text and text.isprintable() else "":
         cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
         cuts += [(cells[0], cells[1])] if len(cells) == 2 else []

@@ -40,6 +40,21 @@ def _concepts(pair: NamedPair) -> tuple[tuple[str, str], tuple[str, str]]:
     return ("attribute", pair[0]), ("object", pair[1])
 
 
+def _is_implied(pair: NamedPair, others: set[NamedPair]) -> bool:
+    """Whether a chain of other pairs links this one's attribute to its object."""
+    linked = defaultdict(list)
+    for attribute, object_ in map(_concepts, others):
+        linked[attribute].append(object_)
+        linked[object_].append(attribute)
+    start, goal = _concepts(pair)
+    reached, frontier = {start}, [start]
+    while frontier:
+        new = set(linked[frontier.pop()]) - reached
+        reached |= new
+        frontier += new
+    return goal in reached
+
+
 def _choose_pairs(
     counts: Counter[NamedPair], sides: list[str], share: float, random: np.random.Generator
 ) -> dict[NamedPair, str]:
@@ -68,6 +83,9 @@ def _choose_pairs(
                 continue
             starved = any(images_left[c] - counts[pair] < images[c] / 2 for c in concepts)
             if careful and (starved or counts[pair] > budget):
+                continue
+            # Pairs that share nothing cannot teach which of their two labels is which.
+            if not careful and chosen and not _is_implied(pair, counts.keys() - taken - {pair}):
                 continue
             chosen.append(pair)
             taken.add(pair)
