@@ -48,7 +48,7 @@ def _cell(row: RowResult, key: str) -> str:
 def _cells(table: TableResult) -> list[list[str]]:
     def title(key: str) -> str:
         world, figure = key.split(".")
-        name = _TITLES.get(figure, figure)
+        name = _TITLES.get(figure, figure.replace("_", " "))
         name = f"{world} {name}" if len(table.grid.worlds) > 1 else name
         return name[0].upper() + name[1:]
 

@@ -13,6 +13,7 @@ from pairsight.core.files import write_json
 from pairsight.data.sources import read_data
 from pairsight.data.verification import add_digests
 from pairsight.experiments.grid import Grid, load_grid, recipe_for
+from pairsight.experiments.probes import PROBES, probe_spaces
 from pairsight.experiments.published import benchmark_name, published_figures
 from pairsight.inference.assessment import Assessment
 from pairsight.inference.model import load
@@ -106,7 +107,9 @@ def _announce(plans: list[list[_Job]]) -> None:
 
 
 def _figures(job: _Job, data: Path, grid: Grid) -> dict[str, float]:
-    path = job.folder.path / f"figures-{_digest([grid.split, grid.worlds, job.scoring])}.json"
+    probes = bool(set(grid.figures) & set(PROBES))
+    key = _digest([grid.split, grid.worlds, job.scoring, probes])
+    path = job.folder.path / f"figures-{key}.json"
     if job.seconds is None:
         train(data, job.folder.path, job.recipe, resume=True)
     elif path.exists():
@@ -114,9 +117,12 @@ def _figures(job: _Job, data: Path, grid: Grid) -> dict[str, float]:
     model = load(job.folder.path, settings=job.scoring)
     first = model.assess(grid.split, grid.worlds[0])
     figures = {"seconds": model.manifest.seconds}
+    probed = probe_spaces(first) if probes else {}
     for world in grid.worlds:
         metrics = Assessment(model, first.data, grid.split, world, first.images).metrics()
-        figures |= {f"{world}.{name}": value for name, value in metrics.to_dict().items()}
+        figures |= {
+            f"{world}.{name}": value for name, value in (metrics.to_dict() | probed).items()
+        }
     write_json(path, figures)
     return figures
 
@@ -137,7 +143,7 @@ def reproduce(
 ) -> TableResult:
     """Train and evaluate whatever `out` lacks. A row that fails says why, and the rest go on."""
     grid, path = load_grid(table)
-    measured = [entry.name for entry in fields(Metrics) if entry.type == float | None]
+    measured = [entry.name for entry in fields(Metrics) if entry.type == float | None] + PROBES
     if unknown := set(grid.figures) - set(measured):
         raise InputError(
             f"{path}: no figure is called {unknown.pop()!r}. Use {', '.join(measured)}."
