@@ -1,0 +1,55 @@
+"""Runs each benchmark in a process of its own, so that peak memory is that benchmark's alone."""
+
+import argparse
+import importlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.measuring import Inputs
+
+BENCHMARKS = {
+    "help": "start_up:help_time",
+    "evaluator": "evaluation:evaluator",
+    "open-world-deca": "evaluation:open_world_deca",
+    "open-world-i2cd": "evaluation:open_world_i2cd",
+    "extraction": "extraction:benchmark_photos",
+    "large-photos": "extraction:large_photos",
+    "prediction": "extraction:prediction",
+    "epochs": "training:cached_epochs",
+    "prompts": "prompts:shared_prefix",
+    "prompt-memory": "prompts:gradient_memory",
+    "full-size-step": "prompts:full_size_step",
+    "server": "serving:mixed_clients",
+    "kills": "training:kills",
+    "scale": "scale:growth",
+}
+
+
+def main() -> None:
+    """Run the named benchmarks, or all."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
+    parser.add_argument("--ut-zappos", type=Path, help="the benchmark's folder")
+    parser.add_argument("--cgqa-pairs", type=Path, help="C-GQA's pairs, one a line, seen first")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(BENCHMARKS):
+        parser.error(f"unknown: {', '.join(unknown)}")
+    if len(options.names) != 1:
+        paths = {"--ut-zappos": options.ut_zappos, "--cgqa-pairs": options.cgqa_pairs}
+        passed = [f"{flag}={path}" for flag, path in paths.items() if path]
+        commands = (
+            [sys.executable, "-m", "benchmarks", n, *passed] for n in options.names or BENCHMARKS
+        )
+        sys.exit(max(subprocess.run(command).returncode != 0 for command in commands))
+    os.environ["PAIRSIGHT_QUIET"] = "1"
+    module, function = BENCHMARKS[options.names[0]].split(":")
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = Inputs(Path(scratch), options.ut_zappos, options.cgqa_pairs)
+        for line in getattr(importlib.import_module(f"benchmarks.{module}"), function)(inputs):
+            print(f"{options.names[0]}: {line}", flush=True)
+
+
+main()

@@ -1,0 +1,75 @@
+"""Timing, memory, and the outside data that some benchmarks need."""
+
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+CGQA_SEEN = 5592
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A scratch folder, and the data that the user pointed to."""
+
+    scratch: Path
+    given_ut_zappos: Path | None
+    given_cgqa_pairs: Path | None
+
+    @property
+    def ut_zappos(self) -> Path:
+        """The UT-Zappos folder."""
+        return self.given_ut_zappos or sys.exit("Skipped a benchmark that needs --ut-zappos.")
+
+    def cgqa(self) -> tuple[Any, Any]:
+        """Return C-GQA's vocabulary, and all of its listed pairs."""
+        from pairsight.core.vocabulary import Vocabulary
+
+        path = self.given_cgqa_pairs or sys.exit("Skipped a benchmark that needs --cgqa-pairs.")
+        pairs = [(a, o) for a, o in map(str.split, path.read_text().splitlines())]
+        vocabulary = Vocabulary.from_pairs(pairs[:CGQA_SEEN], pairs)
+        return vocabulary, vocabulary.encode(pairs)
+
+    def use_empty_cache(self) -> None:
+        """Point the feature cache at a new folder."""
+        os.environ["PAIRSIGHT_CACHE"] = str(self.scratch / f"cache-{time.monotonic_ns()}")
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """Return the median time of some work."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return sorted(times)[len(times) // 2]
+
+
+def matrix_peak() -> float:
+    """Return the best rate of a float32 matrix product, in GFLOP/s."""
+    import torch
+
+    square, result = torch.randn(2048, 2048), torch.empty(2048, 2048)
+    return (
+        2
+        * 2048**3
+        / 1e9
+        / min(seconds(lambda: torch.mm(square, square, out=result)) for _ in range(10))
+    )
+
+
+def peak_gigabytes() -> float:
+    """Return the most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def against(value: float, *, most: float | None = None, least: float | None = None) -> str:
+    """Spell a figure beside its target."""
+    met = value <= most if most is not None else value >= (least or 0)
+    target = f"at most {most}" if most is not None else f"at least {least}"
+    return f"{value:.2f} (target {target}: {'met' if met else 'MISSED'})"
