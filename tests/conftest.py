@@ -48,7 +48,28 @@ def toy_table(toy_records):
 def tiny_settings(models):
     """Overrides that shrink each method's recipe to the tiny models."""
     shared = {"backbone.name": models["dinov2"], "backbone.size": [32, 32], "training.epochs": 6}
+    pooled = shared | {"text.words": [], "backbone.pooled_blocks": 3, "backbone.standardise": True}
+    pooled |= {"training.learning_rate": 0.002, "training.min_batches": 8, "training.epochs": 15}
+    narrow = pooled | {"method.width": 24}
+    clip = shared | {"backbone.name": models["clip"], "backbone.augmentation": "none"}
+    clip |= {"training.learning_rate": 0.01, "training.batch_size": 16, "training.accumulate": 1}
+    clip |= {"training.epochs": 10}
     return {
+        **dict.fromkeys(["labelembed", "symnet", "causal", "canet", "scen"], narrow),
+        **dict.fromkeys(
+            ["cge", "compcos", "compcos/open", "co-cge", "co-cge/open"],
+            narrow | {"method.hidden": 64},
+        ),
+        **dict.fromkeys(["csp", "coop", "hpl"], clip),
+        **dict.fromkeys(
+            ["troika", "caila"],
+            clip | {"backbone.tuned_blocks": 2, "training.learning_rate": 0.003},
+        ),
+        "redwine": pooled | {"training.optimiser": "adam", "training.epochs": 50},
+        "attrop": narrow | {"training.learning_rate": 0.02, "training.epochs": 30},
+        "tmn": narrow | {"method.modules": 4},
+        "protoprop": narrow | {"backbone.augmentation": "none", "backbone.tune": "none"},
+        "kg-sp": pooled | {"feasibility.words": [], "training.learning_rate": 0.001},
         "linear": shared | {"training.learning_rate": 0.01},
         "deca": shared
         | {
@@ -91,7 +112,7 @@ def trained(train_tiny, tmp_path_factory):
 
     def run(recipe="deca"):
         if recipe not in runs:
-            runs[recipe] = train_tiny(tmp_path_factory.mktemp(recipe) / "run", recipe)
+            runs[recipe] = train_tiny(tmp_path_factory.mktemp("trained") / "run", recipe)
         return runs[recipe]
 
     return run

@@ -7,6 +7,8 @@ import tomllib
 import pytest
 
 from pairsight.data.sources import read_data
+from pairsight.experiments.grid import built_in_tables, load_grid, recipe_for
+from pairsight.experiments.published import published_figures
 from pairsight.inference.recipe import parse_recipe
 from pairsight.inference.recipe_files import built_in_recipes, known_keys, load_recipe
 
@@ -124,3 +126,19 @@ def test_demo(models, tmp_path, command, monkeypatch):
     assert status == 0
     assert all(word in output for word in ("synthetic", "4.0%", "unseen", "pairsight train"))
     assert command("demo", "--out", tmp_path)[0] == 2
+
+
+@pytest.mark.parametrize("name", built_in_tables())
+def test_each_tables_rows_resolve(name):
+    grid, path = load_grid(name)
+    published = (
+        published_figures(grid.published, "mit-states")[1]
+        | published_figures(grid.published, "ut-zappos")[1]
+    )
+    for row in grid.rows + grid.sweep_rows():
+        if row.recipe is None:
+            assert row.label in published
+        else:
+            assert load_recipe(
+                recipe_for(row.recipe, "ut-zappos", path.parent), grid.overrides(row)
+            )

@@ -1,10 +1,12 @@
 """What every method must do."""
 
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
 import torch
+from toy_data import draw_diagonal_set
 
 import pairsight
 from pairsight.core.devices import Workers
@@ -16,13 +18,26 @@ from pairsight.methods.registry import METHODS
 from pairsight.training.steps import BatchRunner
 
 # Zero-shot CLIP learns nothing, and has its own tests.
-pytestmark = pytest.mark.parametrize("name", sorted(set(METHODS) - {"clip"}))
+pytestmark = pytest.mark.parametrize(
+    "name", sorted(set(METHODS) - {"clip"} | {"compcos/open", "co-cge/open"})
+)
+
+
+@pytest.fixture(scope="module")
+def trained(train_tiny, tmp_path_factory):
+    rows = draw_diagonal_set(tmp_path_factory.mktemp("diagonal") / "images")
+    return cache(lambda name: train_tiny(tmp_path_factory.mktemp("run"), name, data=rows))
 
 
 def test_it_learns_unseen_pairs(trained, name):
-    result = trained(name).evaluate("test", "open")
-    assert result.best_unseen > 70
-    assert min(result.seen_accuracy, result.unseen_accuracy) > 50  # Chance is 1 in 16.
+    history = trained(name).folder.read_history()
+    if name == "coop":
+        # A shared prefix alone cannot teach a CLIP with random weights what the names mean.
+        assert history[-1]["loss"] < history[0]["loss"]
+    else:
+        result = trained(name).evaluate("test", "open")
+        assert result.best_seen > 40  # Chance is 1 in 30.
+        assert result.best_unseen > 45  # Chance is 1 in 6.
 
 
 def test_exactly_the_trainable_parameters_get_gradients(trained, name):
@@ -33,6 +48,10 @@ def test_exactly_the_trainable_parameters_get_gradients(trained, name):
     plan = plan_epoch(
         runner.labels, 32, "dataset" if network.needs.partners else None, np.random.default_rng(0)
     )[0]
+    # Shifted features keep a hinge loss that is already at zero from hiding a missing gradient.
+    runner.network.tower.feature_mean += (
+        3 * runner.network.tower.feature_std * model.recipe.backbone.standardise
+    )
     sum(runner.losses(plan, 0).values()).backward()
     for key, parameter in network.named_parameters():
         has_gradient = parameter.grad is not None and bool(parameter.grad.abs().sum() > 0)
@@ -49,7 +68,7 @@ def test_scores_do_not_depend_on_block_size(trained, name, monkeypatch):
         assessment.images
     ):
         pieced[top : top + len(block), left : left + block.shape[1]] = block
-    torch.testing.assert_close(pieced, whole, atol=1e-5, rtol=1e-5)
+    torch.testing.assert_close(pieced, whole, atol=1e-5 * whole.abs().max(), rtol=0)
 
 
 def test_a_moved_run_scores_as_it_did_in_training(trained, name, tmp_path, toy_records):

@@ -13,8 +13,9 @@ from PIL import Image
 import pairsight
 from pairsight.inference.calibration import calibration_error, fit_calibration
 from pairsight.inference.evaluation import evaluate_embeddings
-from pairsight.inference.feasibility import choose_threshold, feasibility_scores
+from pairsight.inference.feasibility import choose_threshold
 from pairsight.metrics import evaluate_scores
+from pairsight.nn.feasibility import feasibility_scores
 
 
 def test_calibration_recovers_a_known_bias_and_temperature():
@@ -126,7 +127,7 @@ def test_feasibility_against_slow_loops(trained):
     vocabulary, assessment = trained().vocabulary, trained().assess("val", "open")
     torch.manual_seed(0)
     attributes, objects = torch.randn(2, 4, 5)
-    scores = feasibility_scores(attributes, objects, vocabulary)
+    scores = feasibility_scores(attributes, objects, torch.from_numpy(vocabulary.seen_pairs))
     for (a, o), score in zip(vocabulary.all_pairs(), scores, strict=True):
         by_object = max(
             torch.cosine_similarity(objects[o], objects[p], 0) for b, p in vocabulary.seen if b == a

@@ -13,24 +13,40 @@ _DOWN, _ACROSS = np.indices((16, 32))
 PATTERNS = {"bars": _ACROSS // 4 % 2, "day": _DOWN >= 0, "night": _DOWN < 0, "rows": _DOWN // 4 % 2}
 
 
+MORE_COLOURS = COLOURS | {"cyan": (40, 220, 220), "violet": (170, 30, 200)}
+MORE_PATTERNS = PATTERNS | {"mesh": (_DOWN + _ACROSS) % 2, "thin": _ACROSS % 2}
+
+
 def toy_image(colour, pattern, random):
     pixels = np.empty((32, 32, 3))
-    pixels[:16], pixels[16:] = COLOURS[colour], 30 + 190 * PATTERNS[pattern][..., None]
+    pixels[:16], pixels[16:] = MORE_COLOURS[colour], 30 + 190 * MORE_PATTERNS[pattern][..., None]
     return Image.fromarray(
         (pixels + random.normal(0, 20, pixels.shape)).clip(0, 255).astype("uint8")
     )
 
 
-def draw_toy_set(folder, per_pair=16):
+def draw_toy_set(folder, per_pair=16, colours=COLOURS, patterns=PATTERNS):
     folder.mkdir(parents=True)
     random, records = np.random.default_rng(0), []
-    for colour in COLOURS:
-        for pattern in PATTERNS:
+    for colour in colours:
+        for pattern in patterns:
             for number in range(per_pair):
                 path = folder / f"{colour}-{pattern}-{number}.png"
                 toy_image(colour, pattern, random).save(path)
                 records.append(Record(str(path), colour, pattern))
     return records
+
+
+def draw_diagonal_set(folder):
+    """6 x 6 pairs with one diagonal held out: 3 of its pairs for validation, and 3 for test."""
+    rows = []
+    for number, record in enumerate(draw_toy_set(folder, 8, MORE_COLOURS, MORE_PATTERNS)):
+        colour, pattern = divmod(number // 8, 6)
+        split = ["val", "test", *["train"] * 6][number % 8]
+        rows.append(
+            (record.path, *record.pair, SPLITS[1 + colour % 2] if colour == pattern else split)
+        )
+    return rows
 
 
 BENCHMARK_PAIRS = {

@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from pairsight.backbones.adapters import AdapterSets
+from pairsight.backbones.adapters import AdapterSets, ParallelAdapters
 from pairsight.backbones.image_encoders import load_image_encoder
 from pairsight.backbones.weights import Weights
 from pairsight.core.batch import ImageFeatures
@@ -41,6 +41,7 @@ class BackboneSettings(Settings):
     tuned_blocks: int = Field(default=0, ge=0)
     """Tune only this many blocks from the top. 0 tunes them all."""
     adapter_reduction: int = Field(default=4, ge=1)
+    adapter_placement: Literal["serial", "parallel"] = "serial"
     token_fraction: float = Field(default=1.0, gt=0, le=1)
     """In training, the tuned blocks see this random part of the patches."""
     augmentation: Literal["none", "flip", "crop", "csp"] = "none"
@@ -56,8 +57,16 @@ class ImageTower(nn.Module):
     feature_mean: Tensor
     feature_std: Tensor
 
-    def __init__(self, weights: Weights, settings: BackboneSettings, tokens: bool = False) -> None:
+    def __init__(
+        self,
+        weights: Weights,
+        settings: BackboneSettings,
+        tokens: bool = False,
+        stops: bool = False,
+    ) -> None:
+        """With `stops`, the tower ends below its tuned blocks, and gives their input as tokens."""
         super().__init__()
+        self.stops = stops
         self.weights, self.settings, self.gives_tokens = weights, settings, tokens
         self.encoder, published = load_image_encoder(weights)
         self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -83,7 +92,12 @@ class ImageTower(nn.Module):
         if isinstance(settings.size, tuple):
             self.resize(*settings.size)
         self._measure_widths()
-        self._unfreeze()
+        if not stops:
+            self._unfreeze()
+        elif settings.tune != "adapters":
+            raise InputError(
+                "This method puts adapters in the backbone. Set backbone.tune=adapters."
+            )
 
     def resize(self, height: int, width: int) -> None:
         """Change the input size."""
@@ -110,7 +124,7 @@ class ImageTower(nn.Module):
                 widths.append(self.encoder.summary(hidden).shape[1])
         self.width: int = sum(widths) or self.encoder.pooled(hidden).shape[1]
         self.token_width: int = self.encoder.tokens(hidden).shape[2]
-        self._hidden_width: int = hidden.shape[-1]
+        self.hidden_width: int = hidden.shape[-1]
         self.register_buffer("feature_mean", torch.zeros(self.width))
         self.register_buffer("feature_std", torch.ones(self.width))
 
@@ -126,9 +140,14 @@ class ImageTower(nn.Module):
                     f"{self.weights.name} has no place for adapters, which need CLIP, DINOv2 or a "
                     "plain ViT. Set backbone.tune=weights or backbone.tune=none."
                 )
-            self.adapters = AdapterSets(
-                sites, ["image"], self._hidden_width, self.settings.adapter_reduction
-            )
+            sizes = self.hidden_width, self.settings.adapter_reduction
+            if self.settings.adapter_placement == "serial":
+                self.adapters = AdapterSets(sites, ["image"], *sizes)
+            else:
+                norms = [
+                    m for block in top for m in block.children() if isinstance(m, nn.LayerNorm)
+                ]
+                self.adapters = ParallelAdapters(sites, norms, *sizes)
 
     def train(self, mode: bool = True) -> Self:
         """Leave frozen blocks in evaluation mode, so that they equal their cached outputs."""
@@ -195,6 +214,8 @@ class ImageTower(nn.Module):
         if self.frozen_depth < self.depth:
             hidden = self._stem(inputs[PIXELS]) if hidden is None else hidden.float()
             hidden = self._drop_tokens(hidden)
+            if self.stops:
+                return ImageFeatures(hidden[:, 0].float(), hidden.float())
             for number, block in enumerate(self.encoder.blocks(), 1):
                 if number <= self.frozen_depth:
                     continue

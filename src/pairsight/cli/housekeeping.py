@@ -51,7 +51,7 @@ def recipes(
 
     entries = [_describe(each) for each in ([name] if name else built_in_recipes())]
     if as_json:
-        print_json(entries, indent=2)
+        print_json(entries[0] if name else entries, indent=2)
     elif name:
         _print_recipe(entries[0])
     else:

@@ -28,6 +28,7 @@ _NAMES = {
     ),
     "split": ("split", "subset partition"),
     "group": (),
+    "score": ("score", "feasibility"),
 }
 Chosen = Mapping[str, str | None]
 """For each wanted role, the column that the user named, if any."""

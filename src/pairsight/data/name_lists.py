@@ -4,6 +4,10 @@ import csv
 import re
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
+from pairsight.core.console import say
 from pairsight.core.errors import InputError, suggestion
 from pairsight.core.vocabulary import Indices, Vocabulary, label_key, tidy
 from pairsight.data.columns import find_columns, header_score
@@ -79,3 +83,31 @@ def read_pairs(path: Path, vocabulary: Vocabulary) -> Indices:
     """Read a table with attribute and object columns, or one pair per line with no header."""
     pairs = _pairs_in_table(path, vocabulary) or _pairs_in_lines(path, vocabulary)
     return vocabulary.union(vocabulary.encode(map(vocabulary.names, pairs)))
+
+
+def read_pair_scores(path: Path, vocabulary: Vocabulary) -> NDArray[np.float32]:
+    """Read a score for pairs of the open world. A pair that is not listed gets the lowest."""
+    chosen = {**_PAIR_COLUMNS, "score": None}
+    table = read_table(path, header_score(chosen))
+    columns = find_columns(table, chosen)
+    scores = np.full((len(vocabulary.attributes), len(vocabulary.objects)), np.nan, np.float32)
+    unknown = 0
+    for number, row in table.rows:
+        attribute, object_ = (
+            vocabulary.find(k, from_inert(row[columns[k]])) for k in _PAIR_COLUMNS
+        )
+        text = row[columns["score"]].strip()
+        overflows = any(cell.strip() for cell in row[len(table.header) :])
+        if overflows or not re.fullmatch(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d\d?)?", text):
+            raise InputError(
+                f"{path}, row {number}: its score is not one number. Write it like 0.25."
+            )
+        if attribute is None or object_ is None:
+            unknown += 1
+        else:
+            scores[attribute, object_] = float(text.replace(",", "."))
+    if np.isnan(scores).all():
+        raise InputError(f"{path}: scores none of the data's pairs. Use the data's own names.")
+    if unknown:
+        say(f"{path}: {unknown:,} rows are about names that the data does not have.")
+    return np.nan_to_num(scores, nan=np.nanmin(scores)).ravel()

@@ -224,7 +224,8 @@ def describe_split(data: Dataset) -> list[str]:
     if unused := data.part(UNUSED):
         lines.append(
             f"unused: {len(unused):,} images of held-out pairs that a group or an identical file "
-            f"ties to another side: {_some([r.origin or r.path for r in unused], 3)}."
+            f"ties to another side: {_some([r.origin or r.path for r in unused], 3)}. "
+            "`pairsight data split` and a run's images.jsonl mark them all."
         )
     if set(unseen["val"]) & set(unseen["test"]):
         lines.append("Validation and test share a held-out pair, so test figures may flatter.")

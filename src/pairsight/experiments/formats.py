@@ -13,6 +13,8 @@ from pairsight.experiments.reproduce import RowResult, TableResult
 
 _TITLES = {
     "auc": "AUC",
+    "auc_top2": "top-2 AUC",
+    "auc_top3": "top-3 AUC",
     "auc_exact": "exact AUC",
     "best_seen": "seen",
     "best_unseen": "unseen",

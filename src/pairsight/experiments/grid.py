@@ -17,12 +17,13 @@ class Row(Settings):
     """One model of a table."""
 
     label: str
-    recipe: str
+    recipe: str | None = None
+    """Without one, the row shows the paper's figures alone."""
     set: dict[str, Any] = Field(default_factory=dict)
     seeds: PositiveInt | None = None
     """At most this many, for a slow row."""
     published: str | None = None
-    """The paper's name for this row, in `published.toml`."""
+    """The paper's name for this row, in `published.toml`. By default, the label."""
 
 
 class Sweep(Settings):
@@ -64,7 +65,9 @@ class Grid(Settings):
 
 def built_in_tables() -> dict[str, Path]:
     """Return the tables that come with pairsight, by name."""
-    return {path.stem: path for path in sorted(_FOLDER.glob("*.toml"))}
+    tables = {path.stem: path for path in _FOLDER.glob("*.toml")}
+    # DeCa's Tables III and IV have the same rows, on two benchmarks.
+    return dict(sorted({**tables, "deca-3": tables["deca-4"]}.items()))
 
 
 def load_grid(table: str) -> tuple[Grid, Path]:

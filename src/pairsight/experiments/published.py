@@ -1,5 +1,6 @@
 """The papers' own figures, kept apart from ours."""
 
+import math
 from pathlib import Path
 
 from pairsight.data.dataset import Dataset
@@ -21,5 +22,8 @@ def published_figures(
     """Return a table's source and, for each of its rows, figures by keys like "closed.auc"."""
     entry = read_toml(Path(__file__).with_suffix(".toml")).get(table or "", {})
     rows = entry.get(benchmark or "", {})
-    figures = {name: dict(zip(entry["columns"], row, strict=True)) for name, row in rows.items()}
+    figures = {
+        name: {k: v for k, v in zip(entry["columns"], row, strict=True) if not math.isnan(v)}
+        for name, row in rows.items()
+    }
     return (entry["source"] if rows else None), figures

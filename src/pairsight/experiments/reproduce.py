@@ -23,6 +23,8 @@ from pairsight.inference.run_folder import MANIFEST, RunFolder
 from pairsight.metrics import Metrics
 from pairsight.training.run import train
 
+_TOP_K = {"auc_top2": 2, "auc_top3": 3}
+
 
 @dataclass
 class RowResult:
@@ -108,7 +110,7 @@ def _announce(plans: list[list[_Job]]) -> None:
 
 def _figures(job: _Job, data: Path, grid: Grid) -> dict[str, float]:
     probes = bool(set(grid.figures) & set(PROBES))
-    key = _digest([grid.split, grid.worlds, job.scoring, probes])
+    key = _digest([grid.split, grid.worlds, job.scoring, grid.figures])
     path = job.folder.path / f"figures-{key}.json"
     if job.seconds is None:
         train(data, job.folder.path, job.recipe, resume=True)
@@ -119,7 +121,10 @@ def _figures(job: _Job, data: Path, grid: Grid) -> dict[str, float]:
     figures = {"seconds": model.manifest.seconds}
     probed = probe_spaces(first) if probes else {}
     for world in grid.worlds:
-        metrics = Assessment(model, first.data, grid.split, world, first.images).metrics()
+        assessment = Assessment(model, first.data, grid.split, world, first.images)
+        metrics = assessment.metrics()
+        for name in set(grid.figures) & set(_TOP_K):
+            figures[f"{world}.{name}"] = assessment.metrics(_TOP_K[name]).auc or 0.0
         figures |= {
             f"{world}.{name}": value for name, value in (metrics.to_dict() | probed).items()
         }
@@ -143,7 +148,11 @@ def reproduce(
 ) -> TableResult:
     """Train and evaluate whatever `out` lacks. A row that fails says why, and the rest go on."""
     grid, path = load_grid(table)
-    measured = [entry.name for entry in fields(Metrics) if entry.type == float | None] + PROBES
+    measured = (
+        [entry.name for entry in fields(Metrics) if entry.type == float | None]
+        + PROBES
+        + list(_TOP_K)
+    )
     if unknown := set(grid.figures) - set(measured):
         raise InputError(
             f"{path}: no figure is called {unknown.pop()!r}. Use {', '.join(measured)}."
@@ -162,14 +171,23 @@ def reproduce(
 
     results, plans = [], []
     for row in grid.rows + grid.sweep_rows():
-        results.append(RowResult(row.label, published=published.get(row.published or "", {})))
+        results.append(
+            RowResult(row.label, published=published.get(row.published or row.label, {}))
+        )
+        plans.append([])
+        if row.recipe is None:
+            results[-1].label += " (not implemented)"
+            continue
         try:
             recipe = recipe_for(row.recipe, benchmark, path.parent)
             count = min(seeds, row.seeds or seeds)
-            plans.append(_jobs(recipe, {**overrides, **grid.overrides(row)}, count, data_key, out))
+            plans[-1] = _jobs(recipe, {**overrides, **grid.overrides(row)}, count, data_key, out)
         except InputError as error:
             results[-1].failure = str(error)
-            plans.append([])
+            continue
+        chosen = plans[-1][0].recipe
+        if chosen.method_type.needs(chosen.method_settings).candidates:
+            results[-1].label += " (given the candidates)"
     _announce(plans)
     for result, jobs in zip(results, plans, strict=True):
         try:
@@ -186,4 +204,5 @@ def reproduce(
             say(f"{result.label} cannot run: {result.failure}")
     notes = [*grid.notes, *_recipe_notes(plans, overrides)]
     notes += [f"Paper: {source}."] if source else []
-    return TableResult(path.stem, grid, results, notes)
+    name = Path(table).stem if Path(table).is_file() else table.replace("/", "-")
+    return TableResult(name, grid, results, notes)

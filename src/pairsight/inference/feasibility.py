@@ -7,7 +7,6 @@ which lets it beat any negative score.
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.inference.scoring import PrototypeBank
@@ -16,22 +15,6 @@ from pairsight.metrics.curves import summarise
 from pairsight.metrics.leaders import Leaders
 
 THRESHOLDS = 50
-
-
-def _nearest_seen(vectors: Tensor, seen: Tensor) -> Tensor:
-    """For each row of the mask `seen`, give every column its best cosine with the row's marked."""
-    unit = normalize(vectors, dim=1)
-    cosines = unit @ unit.T
-    nothing = torch.full((len(vectors),), -1.0)
-    return torch.stack([cosines[row].amax(0) if row.any() else nothing for row in seen])
-
-
-def feasibility_scores(attributes: Tensor, objects: Tensor, vocabulary: Vocabulary) -> Tensor:
-    """Score each pair of the open world by how like a seen pair it is. Seen pairs get +inf."""
-    seen = torch.zeros(len(attributes), len(objects), dtype=torch.bool)
-    seen[tuple(torch.from_numpy(vocabulary.seen_pairs).T)] = True
-    scores = (_nearest_seen(objects, seen) + _nearest_seen(attributes, seen.T).T) / 2
-    return scores.masked_fill(seen, torch.inf).flatten()
 
 
 def choose_threshold(

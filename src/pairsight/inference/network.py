@@ -12,7 +12,7 @@ from pairsight.backbones.weights import Weights, find_weights, trained_state
 from pairsight.backbones.word_vectors import phrases_for, to_width, word_vectors
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
-from pairsight.core.vocabulary import Vocabulary
+from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.inference.recipe import Recipe
 from pairsight.methods.interface import Context
 
@@ -33,12 +33,21 @@ def _pinned_weights(name: str, pin: Mapping[str, str | None] | None) -> Weights:
 class Network(nn.Module):
     """All of a model's weights. With `pins`, trained values are about to be loaded into it."""
 
-    def __init__(self, recipe: Recipe, vocabulary: Vocabulary, pins: Pins | None = None) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        vocabulary: Vocabulary,
+        pins: Pins | None = None,
+        candidates: Indices | None = None,
+    ) -> None:
+        """`candidates` reach only a method that needs them. By default they are the seen pairs."""
         super().__init__()
         self.vocabulary = vocabulary
         self.needs = recipe.method_type.needs(recipe.method_settings)
         weights = {"image": _pinned_weights(recipe.backbone.name, (pins or {}).get("image"))}
-        self.tower = ImageTower(weights["image"], recipe.backbone, self.needs.tokens)
+        self.tower = ImageTower(
+            weights["image"], recipe.backbone, self.needs.tokens, self.needs.upper_blocks
+        )
         is_clip = weights["image"].config.get("model_type") == "clip"
         text_tower = None
         if self.needs.text_tower:
@@ -68,6 +77,7 @@ class Network(nn.Module):
 
         unchanged = not (recipe.backbone.pooled_blocks or recipe.backbone.standardise)
         same_model = len({w.fingerprint for w in weights.values()}) == 1
+        listed = vocabulary.seen_pairs if candidates is None else candidates
         context = Context(
             vocabulary=vocabulary,
             attribute_phrases=attributes,
@@ -77,6 +87,8 @@ class Network(nn.Module):
             word_vectors=starting_vectors,
             text_tower=text_tower,
             towers_are_aligned=is_clip and same_model and unchanged and not recipe.text.layers,
+            candidates=torch.from_numpy(listed) if self.needs.candidates else None,
+            image_tower=self.tower if self.needs.upper_blocks else None,
         )
         self.method = recipe.method_type(recipe.method_settings, context)
         self.eval()

@@ -32,6 +32,8 @@ class TrainingSettings(Settings):
     text_learning_rate: float | None = Field(default=None, gt=0)
     weight_decay: float = Field(default=5e-5, ge=0)
     schedule: Literal["constant", "cosine"] = "constant"
+    halve_every: int = Field(default=0, ge=0)
+    """Halve an otherwise constant rate after this many epochs. 0 never does."""
     warm_up: float = Field(default=0.0, ge=0, lt=1)
     """The share of all steps over which the rate rises from zero."""
     clip_norm: float | None = Field(default=None, gt=0)
@@ -52,6 +54,8 @@ class FeasibilitySettings(Settings):
 
     words: tuple[str, ...] = ()
     """Word vector files or text models. None at all turns the filter off."""
+    table: str | None = None
+    """In place of `words`: a table with the columns attribute, object and score."""
 
 
 class Origin(Settings):

@@ -9,6 +9,7 @@ from typing import Any
 from pairsight.core.errors import InputError, suggestion
 from pairsight.data.text_files import read_text
 from pairsight.inference.recipe import Recipe, known_keys, parse_recipe
+from pairsight.methods.registry import anchored
 
 _FOLDER = Path(__file__).parents[1] / "recipes"
 Overrides = Mapping[str, Any]
@@ -54,6 +55,8 @@ def _read_tables(name: str, folder: Path, chain: tuple[Path, ...] = ()) -> dict[
     if path.resolve() in chain:
         raise InputError(f"{path}: extends itself. Remove one `extends` line.")
     tables = read_toml(path)
+    if isinstance(method := tables.get("method"), dict) and "name" in method:
+        method["name"] = anchored(str(method["name"]), path.parent)
     if "extends" not in tables:
         return tables
     base = _read_tables(str(tables.pop("extends")), path.parent, (*chain, path.resolve()))
@@ -95,6 +98,8 @@ def load_recipe(
         tables, source = _read_tables(os.fspath(recipe), Path()), f"Recipe {recipe}"
     for key, value in (overrides or {}).items():
         change = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if key == "method.name":
+            change = anchored(str(change), Path())
         if key.endswith("words") and isinstance(change, str):
             change = [change] if change else []
         for part in reversed(_full_key(key, tables).split(".", 2)):

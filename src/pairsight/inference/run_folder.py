@@ -50,6 +50,8 @@ class Manifest(BaseModel):
     data_source: str | None = None
     data_fingerprint: str | None = None
     listed_pairs: dict[str, list[NamedPair]] | None = None
+    candidates: list[tuple[int, int]] | None = None
+    """The pairs that the method was told of, if it needs them."""
     best_epoch: int = 0
     seconds: float = 0.0
     refit_seen: list[tuple[int, int]] | None = None

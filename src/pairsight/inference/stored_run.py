@@ -51,8 +51,9 @@ class StoredRun:
 
     def _load(self, vocabulary: Vocabulary, name: str) -> Network:
         state, _ = self.folder.read_tensors(name, self.manifest)
+        candidates = np.array(self.manifest.candidates) if self.manifest.candidates else None
         with torch.random.fork_rng(devices=[]):
-            network = Network(self.recipe, vocabulary, self.manifest.pretrained)
+            network = Network(self.recipe, vocabulary, self.manifest.pretrained, candidates)
         network.load_trained_state(state, self.folder.path / name)
         return network.place(self.workers)
 

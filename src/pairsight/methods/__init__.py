@@ -1,5 +1,7 @@
 """One file per method, behind one interface."""
 
+from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method, Needs
 
-__all__ = ["Context", "Embeddings", "Method", "Needs"]
+__all__ = ["Batch", "Context", "Embeddings", "ImageFeatures", "Method", "Needs", "Settings"]

@@ -4,7 +4,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pairsight.core.batch import ImageFeatures
-from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method, Needs
 
@@ -26,12 +25,7 @@ class ZeroShotClip(Method):
 
     def __init__(self, settings: ClipSettings, context: Context) -> None:
         super().__init__(settings, context)
-        if context.text_tower is None or not context.towers_are_aligned:
-            raise InputError(
-                "Zero-shot naming needs image and text towers that were trained together. "
-                "Give --backbone a CLIP model, such as openai/clip-vit-base-patch32."
-            )
-        self.text = context.text_tower
+        self.text = context.aligned_text_tower()
         self._attributes, self._objects = context.attribute_phrases, context.object_phrases
 
     def embed_pairs(self, concepts: Embeddings, pairs: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import normalize
 
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.settings import Settings
@@ -107,20 +107,6 @@ class DeCa(Method):
             return alpha * primitive
         return torch.addmm(primitive, images["pair"] * (1 - alpha), prototypes.T, beta=alpha)
 
-    def effects(self, images: Embeddings) -> tuple[Tensor, Tensor] | None:
-        if "attribute" in images and "object" in images:
-            return images["attribute"], images["object"]
-        return None
-
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        concepts = self.embed_concepts()
-        similarities = self.embed_images(batch.features, concepts)
-        if "pair" in similarities:
-            prototypes = self.embed_pairs(concepts, self.seen_pairs)
-            similarities["pair"] = similarities["pair"] @ prototypes.T
         scale = 1 / self.settings.temperature if self.settings.similarity == "cosine" else 1
-        labels = {"attribute": batch.attributes, "object": batch.objects, "pair": batch.pairs}
-        return {
-            space: (1 if space == "pair" else 0.5) * cross_entropy(scale * values, labels[space])
-            for space, values in similarities.items()
-        }
+        return self.classification_losses(batch, scale, primitive_weight=0.5)

@@ -11,6 +11,7 @@ from pairsight.core.batch import Batch, ImageFeatures, Partners
 from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method, Needs
+from pairsight.nn.concepts import by_pair
 from pairsight.nn.factors import FactorForm, shared_factor_loss
 from pairsight.nn.flow import Flow
 from pairsight.nn.heads import Dropout, mlp
@@ -29,7 +30,7 @@ class I2CDSettings(Settings):
     """Random pairs that the counterfactual loss adds to the seen ones and its own targets."""
     correlation: float = Field(default=0.975, gt=0, lt=1)
     factor_loss: FactorForm = "averaged"
-    factor_gradient: Literal["through", "stop"] = "through"
+    factor_gradient: Literal["stop", "through"] = "stop"
     normalise: bool = True
     """Give v zero mean and unit variance across its dimensions."""
     width: int = Field(default=256, ge=4, multiple_of=2)
@@ -59,8 +60,9 @@ class I2CD(Method):
       and "round-trip" literally. "counterfactual" adds a loss that does need the inverse: one
       image's attribute factor and another's object factor must invert to their joint pair.
     - Eq. 5 sums over dimensions, which swamps the other losses, and a trainable encoder can lower
-      it for ever by shrinking v. By default it is averaged and v is normalised.
-      `factor_loss = "printed"` with `normalise = false` is Eq. 5 as it stands.
+      it for ever by collapsing v. By default it is averaged, its gradient stops at v, and v is
+      normalised. Eq. 5 as it stands is `factor_loss = "printed"`, `factor_gradient = "through"`
+      and `normalise = false`.
     - Towers that were not trained together are joined by learned linear projections.
     """
 
@@ -143,10 +145,7 @@ class I2CD(Method):
         effects = self.effects(images)
         if effects is None:
             return log_probabilities.exp()
-        attribute, object_ = (
-            effect.softmax(1).gather(1, pairs[:, i].expand(effect.shape[0], -1))
-            for i, effect in enumerate(effects)
-        )
+        attribute, object_ = by_pair(effects[0].softmax(1), effects[1].softmax(1), pairs)
         return torch.addcmul(log_probabilities.exp(), attribute, object_)
 
     def effects(self, images: Embeddings) -> tuple[Tensor, Tensor] | None:

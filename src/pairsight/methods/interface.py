@@ -6,9 +6,12 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
+from pairsight.backbones.image_tower import ImageTower
 from pairsight.backbones.text_tower import TextTower
 from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
 from pairsight.core.vocabulary import Vocabulary
 
@@ -20,13 +23,20 @@ class Needs:
     """What a method asks of the library, beyond pooled image features."""
 
     tokens: bool = False
+    """The last block's tokens, or a convolutional map's positions."""
     text_tower: bool = False
     partners: bool = False
+    candidates: bool = False
+    """The list of pairs that validation and test hold, which tables then mark."""
+    preview: bool = False
+    """A call of `Method.preview` before training."""
+    upper_blocks: bool = False
+    """To run the tuned blocks itself. `ImageFeatures.tokens` is then their input."""
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a method is built from. It holds nothing of the validation and test data."""
+    """What a method is built from. It holds no image or label of the held-out data."""
 
     vocabulary: Vocabulary
     attribute_phrases: list[str]
@@ -38,6 +48,24 @@ class Context:
     text_tower: TextTower | None = None
     towers_are_aligned: bool = False
     """Whether image and text features already share a space, as CLIP's do."""
+    candidates: Tensor | None = None
+    """(P, 2), for a method that needs them."""
+    image_tower: ImageTower | None = None
+    """For a method that runs the upper blocks."""
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The numbers of attributes and of objects."""
+        return len(self.vocabulary.attributes), len(self.vocabulary.objects)
+
+    def aligned_text_tower(self) -> TextTower:
+        """Return the text tower, for a method that cannot work unless it is CLIP's own."""
+        if self.text_tower is None or not self.towers_are_aligned:
+            raise InputError(
+                "This method needs image and text towers that were trained together. "
+                "Give --backbone a CLIP model, such as openai/clip-vit-base-patch32."
+            )
+        return self.text_tower
 
 
 class Method(nn.Module):
@@ -50,6 +78,8 @@ class Method(nn.Module):
     settings_type: ClassVar[type[Settings]] = Settings
     scoring_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that only `score` and `combine` read, so that they can change after training."""
+    rate_scales: ClassVar[tuple[tuple[str, float], ...]] = ()
+    """Names of parameters or submodules, with the share of the learning rate that they get."""
     scores_are: Literal["logits", "probabilities"] = "logits"
     has_normaliser = False
     """If true, `combine` gets `score` as log-probabilities over all the candidates."""
@@ -66,9 +96,34 @@ class Method(nn.Module):
         """Say what the method needs with these settings."""
         return Needs()
 
+    def preview(self, features: Tensor, labels: Tensor) -> None:
+        """See a sample of training features, with their (B, 2) labels, before training starts."""
+
+    def begin_epoch(self, epoch: int) -> None:
+        """Prepare for an epoch, counted from 0. Keep any result in a buffer, for resuming."""
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Return named, already weighted terms. Their sum is minimised."""
         raise NotImplementedError
+
+    def classification_losses(
+        self, batch: Batch, scale: float, primitive_weight: float = 1.0
+    ) -> dict[str, Tensor]:
+        """Return the usual loss: a cross-entropy for each thing that `embed_images` gives.
+
+        That is "attribute" and "object" similarities, and a "pair" vector to meet the prototypes.
+        """
+        concepts = self.embed_concepts()
+        similarities = self.embed_images(batch.features, concepts)
+        if "pair" in similarities:
+            prototypes = self.embed_pairs(concepts, self.seen_pairs)
+            similarities["pair"] = similarities["pair"] @ prototypes.T
+        labels = {"attribute": batch.attributes, "object": batch.objects, "pair": batch.pairs}
+        weights = {"attribute": primitive_weight, "object": primitive_weight, "pair": 1.0}
+        return {
+            name: weights[name] * cross_entropy(scale * values, labels[name])
+            for name, values in similarities.items()
+        }
 
     def embed_concepts(self) -> Embeddings:
         """Embed whatever depends on neither the image nor the pair."""
@@ -84,7 +139,7 @@ class Method(nn.Module):
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
         """Return (B, P) scores, which must not depend on what else is in either block."""
-        raise NotImplementedError
+        return images["pair"] @ prototypes.T
 
     def combine(self, images: Embeddings, log_probabilities: Tensor, pairs: Tensor) -> Tensor:
         """Return the final (B, P) scores of a method that has a normaliser."""
@@ -96,6 +151,8 @@ class Method(nn.Module):
 
     def effects(self, images: Embeddings) -> tuple[Tensor, Tensor] | None:
         """Return (B, A) and (B, O) evidence for attributes and objects alone, if there is any."""
+        if "attribute" in images and "object" in images:
+            return images["attribute"], images["object"]
         return None
 
     def recombine(self, attribute_from: ImageFeatures, object_from: ImageFeatures) -> Tensor | None:

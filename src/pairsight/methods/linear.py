@@ -1,11 +1,12 @@
 """Two linear classifiers: the baseline that any method should beat."""
 
+import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method
+from pairsight.nn.concepts import by_pair
 
 _BIAS_GAIN = 50
 
@@ -36,13 +37,7 @@ class LinearHeads(Method):
         }
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
-        return images["attribute"][:, pairs[:, 0]] + images["object"][:, pairs[:, 1]]
-
-    def effects(self, images: Embeddings) -> tuple[Tensor, Tensor]:
-        return images["attribute"], images["object"]
+        return torch.add(*by_pair(images["attribute"], images["object"], pairs))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {
-            "attribute": cross_entropy(self.attribute(batch.features.pooled), batch.attributes),
-            "object": cross_entropy(self.object(batch.features.pooled), batch.objects),
-        }
+        return self.classification_losses(batch, scale=1.0)

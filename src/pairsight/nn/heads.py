@@ -20,6 +20,13 @@ class Dropout(nn.Dropout):
         return input * kept.to(input.dtype).mul_(1 / (1 - self.p))
 
 
+class QuickGelu(nn.Module):
+    """CLIP's activation."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input * (1.702 * input).sigmoid()
+
+
 def head(inputs: int, hidden: int, outputs: int, dropout: float = 0.5) -> nn.Sequential:
     """Return the two-layer head of most CZSL methods: linear, LayerNorm, ReLU, dropout, linear."""
     return nn.Sequential(

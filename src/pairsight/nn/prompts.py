@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pairsight.nn.heads import Dropout
+
 
 class LearnedPrompts(nn.Module):
     """Encodes [prefix, attribute], [prefix, object] and [prefix, attribute, object].
@@ -21,18 +23,22 @@ class LearnedPrompts(nn.Module):
         branches: Sequence[str],
         prefix: str,
         adapters: bool,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.tower, self._has_adapters = tower, adapters
         self.prefixes = nn.ParameterDict({name: tower.token_vectors(prefix) for name in branches})
         self.attributes = nn.Parameter(tower.name_vectors(attributes))
         self.objects = nn.Parameter(tower.name_vectors(objects))
+        self.dropout = Dropout(dropout)
         if adapters:
             tower.add_adapters(branches)
 
     def _encode(self, branch: str, tables: list[Tensor], rows: Tensor) -> Tensor:
         adapters = branch if self._has_adapters else None
-        return self.tower.encode_prompts(self.prefixes[branch], tables, rows, adapters)
+        return self.tower.encode_prompts(
+            self.prefixes[branch], list(map(self.dropout, tables)), rows, adapters
+        )
 
     def primitives(self, branch: str) -> Tensor:
         """Encode every "attribute" or every "object"."""

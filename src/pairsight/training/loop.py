@@ -124,6 +124,8 @@ class Trainer:
         partners = settings.partners if self.network.needs.partners else None
         plans = plan_epoch(self.runner.labels, self.batch_size, partners, random)
         remaining = list(chunks(plans, settings.accumulate))[position.step :]
+        if position.step == 0:
+            self.network.method.begin_epoch(position.epoch)
         self.network.train()
         with progress(f"Epoch {position.epoch + 1}", len(remaining)) as advance:
             for group in remaining:

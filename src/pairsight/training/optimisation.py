@@ -17,6 +17,10 @@ def build_optimiser(network: Network, settings: TrainingSettings) -> torch.optim
     for module in network.method.modules():
         if isinstance(module, TextTower):
             rates |= {id(p): settings.text_learning_rate for p in module.parameters()}
+    for prefix, scale in network.method.rate_scales:
+        named = network.method.named_parameters()
+        scaled = (p for name, p in named if f"{name}.".startswith(f"{prefix}."))
+        rates |= {id(p): scale * settings.learning_rate for p in scaled}
     groups: dict[float, list[nn.Parameter]] = {}
     for parameter in network.parameters():
         if parameter.requires_grad:
@@ -41,5 +45,6 @@ def rate_factor(settings: TrainingSettings, step: int, total_steps: int) -> floa
     if step + 1 < warm_up:
         return (step + 1) / warm_up
     if settings.schedule == "constant":
-        return 1.0
+        epoch = step * settings.epochs // total_steps
+        return 0.5 ** (epoch // settings.halve_every) if settings.halve_every else 1.0
     return (1 + math.cos(math.pi * max(step - warm_up, 0) / (total_steps - warm_up))) / 2

@@ -8,7 +8,7 @@ import torch
 
 from pairsight.core.console import say
 from pairsight.core.photos import upright_size
-from pairsight.core.vocabulary import Vocabulary
+from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.data.dataset import Dataset, Record
 from pairsight.inference.images import ImageSet
 from pairsight.inference.network import Network
@@ -16,6 +16,7 @@ from pairsight.inference.recipe import Recipe
 
 _SHAPE_SAMPLE = 200
 _STATISTICS_SAMPLE = 1024
+_PREVIEW_SAMPLE = 4096
 
 
 def in_content_order(records: list[Record]) -> list[Record]:
@@ -42,11 +43,11 @@ def _usual_size(records: list[Record], area: int, stride: int) -> tuple[int, int
 
 
 def build_network(
-    recipe: Recipe, vocabulary: Vocabulary, records: list[Record]
+    recipe: Recipe, vocabulary: Vocabulary, records: list[Record], candidates: Indices | None = None
 ) -> tuple[Network, Recipe]:
     """Return a seeded network, and the recipe with the input size filled in."""
     torch.manual_seed(recipe.seed)
-    network = Network(recipe, vocabulary)
+    network = Network(recipe, vocabulary, candidates=candidates)
     tower = network.tower
     if recipe.backbone.size == "auto" and not tower.encoder.takes_any_size:
         say(f"{tower.weights.name} has a fixed input size, which is used.")
@@ -71,3 +72,14 @@ def fit_standardisation(network: Network, images: ImageSet) -> None:
         spread = features.std(0, correction=0)
         tower.feature_mean.copy_(features.mean(0))
         tower.feature_std.copy_(spread.clamp_min(0.01 * spread.mean() + 1e-8))
+
+
+@torch.no_grad()
+def show_preview(network: Network, images: ImageSet) -> None:
+    """Give a method that asks for it a sample of training images, with every pair in it."""
+    if network.needs.preview:
+        labels = network.vocabulary.encode(record.pair for record in images.records)
+        firsts = np.unique(labels, axis=0, return_index=True)[1]
+        sample = np.union1d(firsts, np.arange(min(len(images), _PREVIEW_SAMPLE)))
+        features = torch.cat([batch.pooled for batch in images.features(sample)])
+        network.method.preview(features, torch.from_numpy(labels[sample]).to(features.device))

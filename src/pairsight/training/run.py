@@ -60,7 +60,12 @@ class _Run:
     def __init__(self, recipe: Recipe, data: Dataset, folder: files.RunFolder, workers: Workers):
         self.recipe, self.data, self.folder, self.workers = recipe, data, folder, workers
         self.records = preparation.in_content_order(data.part("train"))
-        network, self.recipe = preparation.build_network(recipe, data.vocabulary(), self.records)
+        vocabulary = data.vocabulary()
+        listed = vocabulary.encode(data.all_pairs())
+        self.candidates = candidate_pairs(vocabulary, listed, recipe.training.select_on)
+        network, self.recipe = preparation.build_network(
+            recipe, vocabulary, self.records, self.candidates
+        )
         self.network = network.place(workers)
         self.feasibility = measure_feasibility(recipe, network.vocabulary)
 
@@ -88,6 +93,7 @@ class _Run:
             trainer.restore(checkpoint)
         else:
             preparation.fit_standardisation(network, images)
+            preparation.show_preview(network, images)
         return trainer
 
     def first_model(self, manifest: files.Manifest, checkpoint: Checkpoint | None) -> None:
@@ -111,7 +117,7 @@ class _Run:
         records = preparation.in_content_order(self.data.records)
         say(f"Refitting on all {len(records):,} images for {manifest.best_epoch} epochs.")
         vocabulary = Vocabulary.from_pairs((r.pair for r in records), self.data.all_pairs())
-        network, _ = preparation.build_network(self.recipe, vocabulary, records)
+        network, _ = preparation.build_network(self.recipe, vocabulary, records, self.candidates)
         trainer = self._trainer(_REFIT, network.place(self.workers), records, checkpoint)
         trainer.fit(manifest.best_epoch)
         manifest.refit_seen = list(vocabulary.seen)
@@ -160,6 +166,7 @@ def _execute(
         data_source=data.source,
         data_fingerprint=preparation.data_fingerprint(data),
         listed_pairs=data.listed_pairs,
+        candidates=run.candidates.tolist() if run.network.needs.candidates else None,
     )
     checkpoint = None
     if earlier is not None:

@@ -80,7 +80,8 @@ class BatchRunner:
         workers = self.workers
         if workers.count == 1:
             return
-        for module, scale in ((self.network.tower, 1.0), (self.network.method, 1 / workers.count)):
+        tower, mean = self.network.tower, 1 / workers.count
+        for module, scale in ((tower, mean if tower.stops else 1.0), (self.network.method, mean)):
             if gradients := [p.grad for p in module.parameters() if p.grad is not None]:
                 total = workers.total(torch.cat([gradient.reshape(-1) for gradient in gradients]))
                 parts = (scale * total).split([gradient.numel() for gradient in gradients])

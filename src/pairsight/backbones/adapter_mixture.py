@@ -1,0 +1,54 @@
+"""CAILA's pass over an image model: an attribute stream, an object stream, and their mixture."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pairsight.backbones.adapters import AdapterSets
+from pairsight.backbones.image_encoders import ImageEncoder
+
+
+class _MixedSets(AdapterSets):
+    """The "pair" set averages all three sets' bottlenecks, and then their outputs."""
+
+    def adapt(self, position: int, hidden: Tensor) -> Tensor:
+        if self._active != "pair":
+            return super().adapt(position, hidden)
+        attribute, object_, own = (adapters[position] for adapters in self.sets.values())  # type: ignore[index]
+        inner = [adapter.bottleneck(hidden) for adapter in (attribute, object_, own)]
+        mixed = own.up(sum(inner) / 3) + attribute.up(inner[0]) + object_.up(inner[1])
+        return hidden + mixed / 3
+
+
+class AdapterMixture(nn.Module):
+    """Runs the blocks above `first_block`. The streams are joined half way up them."""
+
+    def __init__(self, encoder: ImageEncoder, first_block: int, width: int, reduction: int) -> None:
+        super().__init__()
+        # The image tower owns the encoder, so it is reached through functions, not registered.
+        self._blocks = [partial(encoder.run, block) for block in encoder.blocks()[first_block:]]
+        self._pooled = encoder.pooled
+        self._joint = len(self._blocks) // 2
+        per_block = [encoder.adapter_sites(block) for block in encoder.blocks()[first_block:]]
+        sites = [site for sites in per_block for site in sites]
+        self.adapters = _MixedSets(sites, ["attribute", "object", "pair"], width, reduction)
+        unmixed: Any = self.adapters.sets["pair"]
+        unmixed[: sum(map(len, per_block[: self._joint]))].requires_grad_(False)
+
+    def _run(self, stream: str, hidden: Tensor, blocks: slice) -> Tensor:
+        with self.adapters.using(stream):
+            for block in self._blocks[blocks]:
+                hidden = block(hidden)
+        return hidden
+
+    def forward(self, for_attribute: Tensor, for_object: Tensor) -> dict[str, Tensor]:
+        """Return the three (B, D) features, from each stream's (B, N, D) input."""
+        lower, upper = slice(self._joint), slice(self._joint, None)
+        inputs = {"attribute": for_attribute, "object": for_object}
+        halves = {name: self._run(name, hidden, lower) for name, hidden in inputs.items()}
+        features = {name: self._pooled(self._run(name, h, upper)) for name, h in halves.items()}
+        joined = self._run("pair", torch.cat(list(halves.values()), 1), upper)
+        classes = (joined[:, :1] + joined[:, for_attribute.shape[1], None]) / 2
+        return features | {"pair": self._pooled(classes)}

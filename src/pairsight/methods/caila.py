@@ -1,0 +1,112 @@
+"""CAILA: "Concept-Aware Intra-Layer Adapters" (Zheng, Zhu and Nevatia, WACV 2024)."""
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from pairsight.backbones.adapter_mixture import AdapterMixture
+from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.settings import Settings
+from pairsight.methods.interface import Context, Embeddings, Method, Needs
+from pairsight.nn.heads import Dropout
+
+_BRANCHES = ("attribute", "object", "pair")
+
+
+class CailaSettings(Settings):
+    """The `[method]` table for CAILA."""
+
+    reduction: PositiveInt = 4
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    shift: float = Field(default=0.1, ge=0, le=1)
+    tune_norms: bool = True
+    """Also train the towers' LayerNorms and output projections."""
+    tune_tokens: bool = True
+    """Also train the text tower's whole table of token vectors."""
+
+
+class Caila(Method):
+    """Gives both towers of CLIP one set of adapters each for attributes, objects and pairs.
+
+    The score is the cosine between the mixed image feature and the mean of three prompts.
+
+    Departures: adapters start as the identity and use GELU, as I2CD's do here. The donor of a
+    concept shift shares the image's other label, where the release takes any with the new one.
+    """
+
+    settings_type = CailaSettings
+
+    @classmethod
+    def needs(cls, settings: CailaSettings) -> Needs:
+        return Needs(text_tower=True, upper_blocks=True, partners=settings.shift > 0)
+
+    def __init__(self, settings: CailaSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.text, tower = context.aligned_text_tower(), context.image_tower
+        assert tower is not None
+        self.text.add_adapters(_BRANCHES)
+        self.mixture = AdapterMixture(
+            tower.encoder, tower.frozen_depth, tower.hidden_width, settings.reduction
+        )
+        self.log_scales = nn.Parameter(torch.tensor([2000.0, 2000.0, 100.0]).log())
+        self.dropout = Dropout(settings.dropout)
+        self._attributes, self._objects = context.attribute_phrases, context.object_phrases
+        self.text.encoder.model.get_input_embeddings().requires_grad_(settings.tune_tokens)
+        if settings.tune_norms:
+            image, text = tower.encoder, self.text.encoder
+            parts = [*image.blocks()[tower.frozen_depth :], image.model.post_layernorm, text]
+            for module in (
+                m for part in parts for m in part.modules() if isinstance(m, nn.LayerNorm)
+            ):
+                module.requires_grad_(True)
+            for encoder in (image, text):
+                encoder.get_submodule("projection").requires_grad_(True)
+
+    def embed_concepts(self) -> Embeddings:
+        attributes = [f"a photo of a {name} object" for name in self._attributes]
+        objects = [f"a photo of a {name}" for name in self._objects]
+        texts = {"attribute": attributes, "object": objects}
+        return {kind: self.text.encode_texts(texts[kind], kind) for kind in texts}
+
+    def embed_pairs(self, concepts: Embeddings, pairs: Tensor) -> Tensor:
+        texts = [
+            f"a photo of a {self._attributes[a]} {self._objects[o]}" for a, o in pairs.tolist()
+        ]
+        primitives = concepts["attribute"][pairs[:, 0]] + concepts["object"][pairs[:, 1]]
+        return normalize(self.text.encode_texts(texts, "pair") + primitives, dim=1)
+
+    def spaces(self, features: ImageFeatures) -> Embeddings:
+        return self.mixture(features.tokens, features.tokens)
+
+    def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
+        return {"pair": normalize(self.spaces(features)["pair"], dim=1)}
+
+    def shifted_rows(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the rows that give each sample's attribute stream, object stream and pair."""
+        own = torch.arange(batch.size, device=batch.pairs.device)
+        if batch.same_object is None or batch.same_attribute is None:
+            return own, own, own
+        draw = torch.rand(batch.size, device=own.device) / self.settings.shift
+        attribute = torch.where(draw < 0.5, batch.same_object.rows, own)
+        object_ = torch.where((draw >= 0.5) & (draw < 1), batch.same_attribute.rows, own)
+        return attribute, object_, torch.where(draw < 0.5, attribute, object_)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        rows, tokens, prompts = (
+            self.shifted_rows(batch),
+            batch.features.tokens,
+            self.embed_concepts(),
+        )
+        assert tokens is not None
+        images = {
+            k: normalize(v, dim=1)
+            for k, v in self.mixture(tokens[rows[0]], tokens[rows[1]]).items()
+        }
+        images["pair"] = self.dropout(images["pair"])
+        prompts["pair"] = self.embed_pairs(prompts, self.seen_pairs)
+        labels = batch.attributes[rows[0]], batch.objects[rows[1]], batch.pairs[rows[2]]
+        return {
+            kind: cross_entropy(scale * images[kind] @ normalize(prompts[kind], dim=1).T, targets)
+            for kind, scale, targets in zip(_BRANCHES, self.log_scales.exp(), labels, strict=True)
+        }

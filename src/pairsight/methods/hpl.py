@@ -1,0 +1,51 @@
+"""HPL: "Hierarchical Prompt Learning" (Wang et al., IJCAI 2023)."""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pairsight.core.batch import ImageFeatures
+from pairsight.methods.csp import Csp, PromptSettings
+from pairsight.methods.interface import Context, Embeddings
+from pairsight.nn.concepts import ConceptTables, by_pair
+
+
+class HplSettings(PromptSettings):
+    """The `[method]` table for HPL."""
+
+    alpha: float = Field(default=0.5, ge=0, le=1)
+
+
+class Hpl(Csp):
+    """CSP with two more prompts: "<attribute> thing" and "the <object>".
+
+    The score is (1 - alpha) * pair + alpha * (attribute + object), each 100 * cosine. The loss
+    weighs the three cross-entropies equally, which is our choice.
+    """
+
+    settings_type = HplSettings
+    scoring_settings = ("alpha",)
+
+    def __init__(self, settings: HplSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        phrases = [*context.attribute_phrases, "the"], [*context.object_phrases, "thing"]
+        self.primitive_names = ConceptTables(*map(self.text.name_vectors, phrases))
+
+    def embed_concepts(self) -> Embeddings:
+        names, concepts = self.primitive_names, {}
+        tables = [self.dropout(names.attributes), self.dropout(names.objects)]
+        for side, kind in enumerate(("attribute", "object")):
+            fillers = torch.tensor([len(table) - 1 for table in tables], device=tables[0].device)
+            rows = fillers.repeat(len(tables[side]) - 1, 1)
+            rows[:, side] = torch.arange(len(rows))
+            concepts[kind] = normalize(self.text.encode_prompts(self.prefix, tables, rows), dim=1)
+        return concepts
+
+    def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
+        images = super().embed_images(features, concepts)
+        return images | {kind: images["pair"] @ prompts.T for kind, prompts in concepts.items()}
+
+    def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
+        primitives = torch.add(*by_pair(images["attribute"], images["object"], pairs))
+        return torch.lerp(super().score(images, prototypes, pairs), primitives, self.settings.alpha)

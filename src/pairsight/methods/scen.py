@@ -1,0 +1,80 @@
+"""SCEN: "Siamese Contrastive Embedding Network" (Li et al., CVPR 2022), after its release."""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.settings import Settings
+from pairsight.methods.interface import Context, Embeddings, Method
+from pairsight.nn.concepts import ConceptTables, squared_distances
+from pairsight.nn.heads import head
+
+
+class ScenSettings(Settings):
+    """The `[method]` table for SCEN."""
+
+    width: PositiveInt = 300
+    scale: PositiveFloat = 100.0
+    margin: PositiveFloat = 1.0
+    auxiliary: NonNegativeFloat = 1.0
+    contrast: NonNegativeFloat = 51.0
+    negatives: PositiveInt = 10
+
+
+class Scen(Method):
+    """Contrasts images that share an attribute with those that share an object, in two spaces.
+
+    The score is the cosine between linear maps of those two embeddings and of two word vectors.
+
+    Departures: the release's auxiliary logits have a column per pair while its targets are
+    primitives; here both are primitives. Contrasting images come from the batch, not from all the
+    training set. Like the release, this has none of the paper's generator.
+    """
+
+    settings_type = ScenSettings
+
+    def __init__(self, settings: ScenSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        width = settings.width
+        self.words = ConceptTables(*context.word_vectors(width))
+        self.image = head(context.image_width, 768, width)
+        self.attribute, self.object = (head(width, 1024, width).append(nn.ReLU()) for _ in range(2))
+        self.joiner, self.composer = nn.Linear(2 * width, width), nn.Linear(2 * width, width)
+
+    def embed_pairs(self, concepts: Embeddings, pairs: Tensor) -> Tensor:
+        return normalize(self.composer(self.words(pairs)), dim=1)
+
+    def spaces(self, features: ImageFeatures) -> Embeddings:
+        shared = self.image(features.pooled)
+        parts = {"attribute": self.attribute(shared), "object": self.object(shared)}
+        parts["pair"] = self.joiner(torch.cat(list(parts.values()), 1))
+        return {name: normalize(vectors, dim=1) for name, vectors in parts.items()}
+
+    def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
+        return {"pair": self.spaces(features)["pair"]}
+
+    def _contrast(self, points: Tensor, own: Tensor, other: Tensor) -> Tensor:
+        distances = squared_distances(points, points).clamp_min(1e-8).sqrt()
+        positives = (own[:, None] == own).float().multinomial(1)
+        negatives = (other[:, None] == other).float().multinomial(self.settings.negatives, True)
+        gaps = distances.gather(1, positives) - distances.gather(1, negatives)
+        return (gaps + self.settings.margin).relu().mean(0).sum() / len(points)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        settings, spaces = self.settings, self.spaces(batch.features)
+        attributes, objects = batch.attributes, batch.objects
+
+        def classify(space: str, prototypes: Tensor, labels: Tensor) -> Tensor:
+            return cross_entropy(settings.scale * spaces[space] @ prototypes.T, labels)
+
+        auxiliary = 0.4 * classify("attribute", self.words.attributes, attributes)
+        auxiliary = auxiliary + 0.6 * classify("object", self.words.objects, objects)
+        contrast = self._contrast(spaces["attribute"], attributes, objects)
+        contrast = contrast + self._contrast(spaces["object"], objects, attributes)
+        return {
+            "pair": classify("pair", self.embed_pairs({}, self.seen_pairs), batch.pairs),
+            "auxiliary": settings.auxiliary * auxiliary,
+            "contrast": settings.contrast * contrast,
+        }

@@ -1,0 +1,48 @@
+"""Tables of concept vectors, and the ways in which methods combine attributes with objects."""
+
+import torch
+from torch import Tensor, nn
+
+
+class ConceptTables(nn.Module):
+    """One vector per attribute, and one per object."""
+
+    def __init__(self, attributes: Tensor, objects: Tensor, trained: bool = True) -> None:
+        super().__init__()
+        self.attributes = nn.Parameter(attributes, trained)
+        self.objects = nn.Parameter(objects, trained)
+
+    def forward(self, pairs: Tensor) -> Tensor:
+        """Return (P, 2 D): each pair's attribute vector beside its object vector."""
+        parts = (
+            self.attributes.index_select(0, pairs[:, 0]),
+            self.objects.index_select(0, pairs[:, 1]),
+        )
+        return torch.cat(parts, 1)
+
+
+def by_pair(attributes: Tensor, objects: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """Spread (B, A) and (B, O) values over the columns of a block of pairs."""
+    images = attributes.shape[0]
+    return (
+        attributes.gather(1, pairs[:, 0].expand(images, -1)),
+        objects.gather(1, pairs[:, 1].expand(images, -1)),
+    )
+
+
+def other_labels(labels: Tensor, count: int) -> Tensor:
+    """For each label, draw one of the other `count - 1` evenly."""
+    return (labels + 1 + torch.randint_like(labels, max(count - 1, 1))) % count
+
+
+def squared_distances(points: Tensor, prototypes: Tensor) -> Tensor:
+    """Return (B, P) squared Euclidean distances, through one matrix product."""
+    lengths = points.square().sum(1, keepdim=True) + prototypes.square().sum(1)
+    return torch.addmm(lengths, points, prototypes.T, alpha=-2)
+
+
+def pair_mask(pairs: Tensor, attributes: int, objects: int) -> Tensor:
+    """Mark some pairs in an (A, O) grid."""
+    mask = torch.zeros(attributes, objects, dtype=torch.bool, device=pairs.device)
+    mask[pairs[:, 0], pairs[:, 1]] = True
+    return mask

@@ -1,0 +1,239 @@
+"""What is particular to each baseline."""
+
+import pytest
+import torch
+from method_parts import SEEN, VOCABULARY, build, random_batch
+from torch.nn.functional import normalize
+
+from pairsight.backbones.image_tower import PIXELS
+from pairsight.core.batch import ImageFeatures
+from pairsight.data.name_lists import read_pair_scores
+from pairsight.inference.recipe_files import load_recipe
+from pairsight.inference.scoring import PrototypeBank
+from pairsight.nn.concepts import other_labels
+from pairsight.nn.independence import conditional_hsic, normalised_hsic
+from pairsight.training.optimisation import build_optimiser, rate_factor
+
+PAIRS = torch.from_numpy(VOCABULARY.all_pairs())
+
+
+@pytest.fixture
+def parts(tiny_settings):
+    def make(name, **changes):
+        network = build(name, tiny_settings[name] | changes)
+        return network.method, random_batch(network.tower.width)
+
+    return make
+
+
+def scores(method, features):
+    bank = PrototypeBank(method, VOCABULARY.all_pairs())
+    return next(bank.rows(bank.embed([features])))[1]
+
+
+def trained_names(module):
+    return {name for name, parameter in module.named_parameters() if parameter.requires_grad}
+
+
+def test_negatives_are_every_other_label():
+    torch.manual_seed(0)
+    assert set(other_labels(torch.full((200,), 2), 4).tolist()) == {0, 1, 3}
+
+
+@torch.no_grad()
+def test_redwine_starts_from_svms_that_tell_their_concepts_apart(parts):
+    method, batch = parts("redwine", svm_costs=[0.01, 1.0])
+    labels = torch.stack([batch.attributes, batch.objects], 1)
+    method.preview(batch.features.pooled, labels)
+    assert (batch.features.pooled @ method.svms.objects.T).argmax(1).equal(batch.objects)
+
+
+@torch.no_grad()
+def test_labelembed_scores_by_squared_distance(parts):
+    method, batch = parts("labelembed")
+    points = method.embed_images(batch.features, {})["pair"]
+    expected = -(points[:, None] - method.embed_pairs({}, PAIRS)).square().sum(2)
+    torch.testing.assert_close(scores(method, batch.features), expected)
+
+
+def test_attrop_applies_each_attributes_matrix_at_a_tenth_of_the_rate(tiny_settings):
+    network = build("attrop", tiny_settings["attrop"] | {"inverse": 1.0})
+    method, batch = network.method, random_batch(network.tower.width)
+    assert method.losses(batch)["commutative"] == 0  # Identities commute.
+    torch.nn.init.normal_(method.operators)
+    expected = torch.stack([(method.operators[a] @ method.objects[o]).relu() for a, o in PAIRS])
+    torch.testing.assert_close(method.embed_pairs({}, PAIRS), expected)
+    assert min(method.losses(batch).values()) > 0
+    groups = build_optimiser(network, load_recipe("attrop").training).param_groups
+    assert [g["lr"] for g in groups if g["params"][0] is method.operators] == [pytest.approx(1e-5)]
+
+
+@torch.no_grad()
+def test_tmn_treats_all_pairs_alike_until_its_gates_learn(parts):
+    method, batch = parts("tmn")
+    assert scores(method, batch.features).std(1).max() < 1e-6
+    torch.nn.init.normal_(method.gating[-1].weight)
+    assert scores(method, batch.features).std(1).min() > 1e-4
+
+
+@torch.no_grad()
+def test_symnet_reads_attributes_from_moving_distances(parts):
+    method, batch = parts("symnet")
+    f = method.image(batch.features.pooled[0])
+    moves = [(method.remove(f, w) - f).norm() - (method.add(f, w) - f).norm() for w in method.words]
+    expected = torch.stack(moves).softmax(0).outer(method.object(f).softmax(0)).flatten()
+    torch.testing.assert_close(scores(method, batch.features)[0], expected)
+
+
+def test_causal_penalises_dependence_on_both_sides(parts):
+    x, y, groups = torch.randn(9, 3), torch.randn(9, 2), torch.tensor([0] * 5 + [1] * 3 + [2])
+    expected = 0
+    for rows in (slice(5), slice(5, 8)):
+        size = len(x[rows])
+        centring = torch.eye(size) - 1 / size
+        expected += (x[rows] @ x[rows].T @ centring @ y[rows] @ y[rows].T @ centring).trace() / (
+            size - 1
+        ) ** 2
+    torch.testing.assert_close(conditional_hsic(x, y, groups, 4), expected / 4)
+    method, batch = parts("causal", independence=0.0)
+    losses = method.losses(batch)
+    assert min(losses["attribute independence"], losses["object independence"]) > 0
+
+
+def dense_graph(graph, weights):
+    """Two convolutions with the whole adjacency matrix."""
+    links = torch.eye(8 + len(graph.pairs))
+    for node, ((a, o), weight) in enumerate(zip(graph.pairs, weights, strict=True), 8):
+        links[node, a] = links[node, 4 + o] = 1
+        links[a, node] = links[4 + o, node] = links[a, 4 + o] = links[4 + o, a] = weight
+    links /= links.sum(1, keepdim=True)
+    words = graph.words
+    nodes = torch.cat([words.attributes, words.objects, sum(words(graph.pairs).chunk(2, 1)) / 2])
+    return graph.second(links @ graph.first(links @ nodes).relu())
+
+
+@torch.no_grad()
+def test_cge_equals_dense_graph_convolutions(parts):
+    method, _ = parts("cge")
+    expected = normalize(dense_graph(method.graph, [1] * len(SEEN))[8:], dim=1)
+    torch.testing.assert_close(
+        method.embed_pairs(method.embed_concepts(), method.seen_pairs), expected
+    )
+
+
+@torch.no_grad()
+def test_co_cge_weights_its_graph_by_feasibility(parts):
+    method, _ = parts("co-cge/open")
+    method.begin_epoch(1)
+    weights = method.margins.scores.clamp(0, 1)
+    assert ((weights > 0) & (weights < 1)).any()
+    expected = dense_graph(method.graph, weights)
+    torch.testing.assert_close(torch.cat(method.primitive_vectors()), expected[:8])
+    torch.testing.assert_close(
+        method.embed_pairs(method.embed_concepts(), PAIRS), normalize(expected[8:], dim=1)
+    )
+
+
+@torch.no_grad()
+def test_compcos_brings_in_unseen_pairs_after_an_epoch_with_a_margin(parts):
+    (closed, batch), (method, _) = parts("compcos"), parts("compcos/open", ramp_epochs=4)
+    torch.testing.assert_close(method.losses(batch), closed.losses(batch))
+    method.begin_epoch(1)
+    margins = method.margins.scores.nan_to_num(posinf=0) / 4
+    logits = 50 * (scores(method, batch.features) - margins)
+    expected = torch.nn.functional.cross_entropy(logits, 4 * batch.attributes + batch.objects)
+    torch.testing.assert_close(method.losses(batch)["pair"], expected)
+
+
+@torch.no_grad()
+def test_protoprop_equals_dense_symmetric_propagation(parts):
+    method, _ = parts("protoprop")
+    links = torch.eye(8 + len(SEEN))
+    for node, (a, o) in enumerate(SEEN, 8):
+        links[node, a] = links[a, node] = links[node, 4 + o] = links[4 + o, node] = 1
+    links /= links.sum(1).outer(links.sum(1)).sqrt()
+    nodes = torch.cat([*(head.prototypes for head in method.heads), torch.zeros(len(SEEN), 24)])
+    expected = method.second(links @ method.first(links @ nodes))[8:]
+    torch.testing.assert_close(method.embed_pairs({}, method.seen_pairs), expected)
+    assert normalised_hsic(nodes, nodes) == pytest.approx(1)
+
+
+@torch.no_grad()
+def test_kg_sp_multiplies_probabilities_and_takes_a_users_table(parts, tmp_path):
+    method, batch = parts("kg-sp")
+    table = scores(method, batch.features)[0].view(4, 4)
+    torch.testing.assert_close(table, table.sum(1).outer(table.sum(0)))
+    (tmp_path / "scores.csv").write_text(
+        "object;attribute;score\nCar;new;0,5\nbag;old;-1\ncat;old;9"
+    )
+    assert read_pair_scores(tmp_path / "scores.csv", VOCABULARY).tolist() == [-1, 0.5] + [-1] * 14
+
+
+@torch.no_grad()
+def test_canet_conditions_attributes_on_the_predicted_object(parts):
+    method, batch = parts("canet")
+    before = method.embed_images(batch.features, {})
+    method.words.objects *= 30  # Cosines, and so the predicted objects, stay as they are.
+    after = method.embed_images(batch.features, {})
+    torch.testing.assert_close(after["object"], before["object"])
+    assert not after["attribute"].allclose(before["attribute"], atol=1e-3)
+
+
+def test_scen_contrast_is_lowest_when_points_follow_their_own_label(parts):
+    method, _ = parts("scen")
+    own, other = PAIRS.repeat(4, 1).T
+    torch.manual_seed(0)
+    assert (
+        method._contrast(torch.eye(4)[own], own, other)
+        < method._contrast(torch.eye(4)[other], own, other) / 4
+    )
+
+
+def test_csp_learns_the_names_and_coop_the_prefix(parts):
+    assert trained_names(parts("csp")[0]) == {"names.attributes", "names.objects"}
+    assert trained_names(parts("coop")[0]) == {"prefix"}
+
+
+@torch.no_grad()
+def test_hpl_runs_from_csp_to_the_primitives_alone(parts):
+    features = ImageFeatures(torch.randn(3, 24))
+    torch.testing.assert_close(
+        scores(parts("hpl", alpha=0.0)[0], features), scores(parts("csp")[0], features)
+    )
+    table = scores(parts("hpl", alpha=1.0)[0], features)[0].view(4, 4)
+    torch.testing.assert_close(
+        table - table[:1], (table[:, :1] - table[0, 0]).expand(4, 4), atol=1e-4, rtol=0
+    )
+
+
+@torch.no_grad()
+def test_troikas_prompts_follow_the_tokens_and_its_adapters_the_residual_stream(tiny_settings):
+    network = build("troika", tiny_settings["troika"])
+    pooled, (first, second) = torch.randn(2, 24), torch.randn(2, 2, 5, 24)
+    found = [scores(network.method, ImageFeatures(pooled, tokens)) for tokens in (first, second)]
+    assert not found[0].allclose(found[1], atol=1e-2)
+
+    block, adapters = network.tower.encoder.blocks()[-1], network.tower.adapters
+    for parameter in adapters.parameters():
+        torch.nn.init.normal_(parameter)
+    (*_, beside_attention, beside_mlp), u = adapters.sets["image"], torch.randn(2, 5, 32)
+    middle = u + block.self_attn(block.layer_norm1(u))[0] + 0.1 * beside_attention(u)
+    expected = middle + block.mlp(block.layer_norm2(middle)) + 0.1 * beside_mlp(middle)
+    with adapters.using("image"):
+        torch.testing.assert_close(block(u, None), expected)
+    training = load_recipe("troika").training
+    assert [rate_factor(training, step, 150) for step in (49, 50, 100)] == [1, 0.5, 0.25]
+
+
+@torch.no_grad()
+def test_caila_starts_as_clip_and_shifts_to_seen_pairs(tiny_settings):
+    pixels = {PIXELS: torch.randint(256, (2, 32, 32, 3)).byte()}
+    network = build("caila", tiny_settings["caila"] | {"shift": 1.0})
+    plain = build("csp", tiny_settings["csp"]).tower(pixels).pooled
+    for found in network.method.spaces(network.tower(pixels)).values():
+        torch.testing.assert_close(found, plain, atol=1e-5, rtol=0)
+    batch = random_batch(1)
+    attribute, object_, pair = network.method.shifted_rows(batch)
+    shifted = torch.stack([batch.attributes[attribute], batch.objects[object_]], 1)
+    assert shifted.equal(network.method.seen_pairs[batch.pairs[pair]])
+    assert (batch.pairs[pair] != batch.pairs[:12]).any()
