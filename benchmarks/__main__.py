@@ -24,6 +24,7 @@ BENCHMARKS = {
     "full-size-step": "prompts:full_size_step",
     "server": "serving:mixed_clients",
     "kills": "training:kills",
+    "refit": "refit:carried_calibration",
     "scale": "scale:growth",
 }
 

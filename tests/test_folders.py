@@ -29,6 +29,21 @@ def test_labelled_folders(tmp_path, mark, top):
     assert not data.problems
 
 
+def test_a_stray_folder_does_not_turn_splits_into_attributes(tmp_path):
+    touch(tmp_path, "train/red_hat/a.jpg", "test/red_hat/b.jpg", "extra/red_hat/c.jpg")
+    data = read_data(tmp_path)
+    assert (data.all_pairs(), [p.kind for p in data.problems]) == (
+        {("red", "hat")},
+        ["unknown split"],
+    )
+
+
+def test_a_folders_label_table_wins_over_folder_names(tmp_path):
+    touch(tmp_path, "2025/01/a.jpg", "2026/02/b.jpg")
+    (tmp_path / "labels.csv").write_text("image,attribute,object\n2025/01/a.jpg,red,hat")
+    assert read_data(tmp_path).all_pairs() == {("red", "hat")}
+
+
 def test_folder_names_that_could_be_read_two_ways_are_problems(tmp_path):
     touch(tmp_path, "dark red_rain coat/a.jpg", "dark_red_hat/a.jpg", "loose.jpg")
     data = read_data(tmp_path)

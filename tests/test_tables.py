@@ -124,6 +124,7 @@ def test_other_code_pages_are_never_misread(folder, word, encoding):
         ("4.jpg,blue,wool,hat", "too many cells"),
         ('4.jpg,"blue, wool",hat', "several attributes"),
         ("4.jpg,old;torn,hat", "several attributes"),
+        ("4.jpg,blue,hat / rain coat", "several objects"),
         ("pics/3.png,rosé,hat", "several attributes"),
     ],
 )
@@ -167,6 +168,7 @@ def test_split_column(folder):
             "row 2: has a stray or unclosed quote",
         ),
         ('{"image": "1"}\n{"image"', "line 2"),
+        ('image,attribute,object,note\n1.jpg,a,b,"\n2.jpg,a,b,"\n', "takes in the rows below"),
         (b"PK\x03\x04 broken", "cannot be read as a workbook"),
         (b"\xd0\xcf\x11\xe0", "Save it as xlsx"),
     ],

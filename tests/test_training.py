@@ -200,6 +200,12 @@ def test_refit_predicts_while_the_first_model_is_evaluated(
     assert all(p.seen for p in model.predict(toy_records[0].path, top_k=16)[0].predictions)
 
 
+def test_training_images_are_not_evaluated_under_another_split(trained, toy_records, tmp_path):
+    write_label_table([replace(r, split="test") for r in toy_records], tmp_path / "all.csv")
+    with pytest.raises(InputError, match="the run trained on this image"):
+        trained().evaluate(data=tmp_path / "all.csv")
+
+
 def test_moved_data_keeps_its_split(trained, toy_table, tmp_path):
     moved = shutil.copytree(toy_table.parent, tmp_path / "moved")
     assert trained().evaluate(data=moved / "labels.csv") == trained().evaluate()

@@ -1,13 +1,16 @@
 """CAILA's pass over an image model: an attribute stream, an object stream, and their mixture."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from pairsight.backbones.adapters import AdapterSets
-from pairsight.backbones.image_encoders import ImageEncoder
+from pairsight.backbones.image_tower import ImageTower
 
 
 class _MixedSets(AdapterSets):
@@ -23,10 +26,13 @@ class _MixedSets(AdapterSets):
 
 
 class AdapterMixture(nn.Module):
-    """Runs the blocks above `first_block`. The streams are joined half way up them."""
+    """Runs a tower's tuned blocks. The streams are joined half way up them."""
 
-    def __init__(self, encoder: ImageEncoder, first_block: int, width: int, reduction: int) -> None:
+    def __init__(self, tower: ImageTower, reduction: int) -> None:
         super().__init__()
+        encoder, first_block, width = tower.encoder, tower.frozen_depth, tower.hidden_width
+        self.autocast: Callable[[], AbstractContextManager[object]] = nullcontext
+        self._recompute = tower.settings.recompute
         # The image tower owns the encoder, so it is reached through functions, not registered.
         self._blocks = [partial(encoder.run, block) for block in encoder.blocks()[first_block:]]
         self._pooled = encoder.pooled
@@ -38,9 +44,17 @@ class AdapterMixture(nn.Module):
         unmixed[: sum(map(len, per_block[: self._joint]))].requires_grad_(False)
 
     def _run(self, stream: str, hidden: Tensor, blocks: slice) -> Tensor:
-        with self.adapters.using(stream):
-            for block in self._blocks[blocks]:
-                hidden = block(hidden)
+        def step(block: Any, values: Tensor) -> Tensor:
+            with self.autocast(), self.adapters.using(stream):
+                return block(values).float()
+
+        recomputes = self._recompute and self.training
+        for block in self._blocks[blocks]:
+            hidden = (
+                checkpoint(step, block, hidden, use_reentrant=False)
+                if recomputes
+                else step(block, hidden)
+            )
         return hidden
 
     def forward(self, for_attribute: Tensor, for_object: Tensor) -> dict[str, Tensor]:

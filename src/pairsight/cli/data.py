@@ -28,16 +28,22 @@ def check(
 ) -> None:
     """Count the data and list its problems. Exits with 2 if any row cannot be used."""
     data_settings = options.data_options(locals())
-    from pairsight.data.dataset import DataSettings, list_problems
+    from pairsight.data.dataset import DataSettings, Problem, list_problems
     from pairsight.data.sources import read_data
-    from pairsight.data.splits import describe_split, split_counts
+    from pairsight.data.splits import describe_split, ensure_split, split_counts
     from pairsight.data.verification import crossing_duplicates, verify
 
-    listed = read_data(data, DataSettings(**data_settings))
+    settings = DataSettings(**data_settings)
+    listed = read_data(data, settings)
     usable, sketches = verify(listed)
     if not usable.records and not usable.problems:
         usable.require_usable(skip=False)
     problems = usable.problems + crossing_duplicates(usable, sketches)
+    if any(record.split in (None, "train") for record in usable.records):
+        try:
+            ensure_split(usable, settings, seed=0)
+        except InputError as error:
+            problems.append(Problem("cannot be split", str(error), unusable=0))
     problems.sort(key=lambda problem: not problem.unusable)
     pairs, unusable = listed.all_pairs(), sum(problem.unusable for problem in problems)
     counts = {

@@ -16,13 +16,19 @@ def report(
     data: Annotated[
         Path | None, Option("--data", metavar="DATA", help="By default, the run's own.")
     ] = None,
+    changes: options.Set = None,
     device: options.Device = "auto",
+    images: options.Images = None,
+    encoding: options.Encoding = None,
+    skip_unusable: options.SkipUnusable = False,
 ) -> None:
     """Write one self-contained HTML file about a run."""
-    from pairsight.inference.model import load
+    data_settings = options.data_options(locals())
+    from pairsight.data.dataset import DataSettings
     from pairsight.reports.page import write_report
 
-    print(printable(str(write_report(load(run, device=device), out, data))))
+    model = options.open_run(run, changes, device)
+    print(printable(str(write_report(model, out, data, DataSettings(**data_settings)))))
 
 
 def serve(
@@ -30,28 +36,28 @@ def serve(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     pairs: options.Pairs = None,
+    changes: options.Set = None,
     device: options.Device = "auto",
 ) -> None:
     """Serve predictions over HTTP, with a page to drop photos on."""
     for module in ("fastapi", "uvicorn", "python_multipart"):
         import_extra(module, "serve")
-    from pairsight.inference.model import load
     from pairsight.serving.server import serve as run_server
 
-    run_server(load(run, device=device).predictor(pairs), host, port)
+    run_server(options.open_run(run, changes, device).predictor(pairs), host, port)
 
 
 def export(
     run: options.Run,
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the ONNX model.")],
     pairs: options.Pairs = None,
+    changes: options.Set = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write an ONNX model, with its labels and preprocessing, that runs without torch."""
     for module in ("onnx", "onnxruntime", "onnxscript"):
         import_extra(module, "onnx")
-    from pairsight.inference.model import load
     from pairsight.serving.export import export_onnx
 
-    export_onnx(load(run, device="cpu").predictor(pairs), out, overwrite)
+    export_onnx(options.open_run(run, changes, "cpu").predictor(pairs), out, overwrite)
     print(printable(f"Wrote {out}. Try it with: python {out / 'predict.py'} PHOTO"))

@@ -53,10 +53,8 @@ def evaluate(
     """Measure a run on held-out images."""
     data_settings = options.data_options(locals())
     from pairsight.data.dataset import DataSettings
-    from pairsight.inference.model import load
-    from pairsight.inference.recipe_files import parse_assignments
 
-    model = load(run, settings=parse_assignments(changes or []), device=device)
+    model = options.open_run(run, changes, device)
     source = data or (model.manifest.data_source if data_settings else None)
     assessment = model.assess(split, world, source, DataSettings(**data_settings))
     result = assessment.evaluation(top_k, intervals)
@@ -76,3 +74,5 @@ def evaluate(
         (t, percent(getattr(result, k)).rjust(5), spans.get(k, "")) for k, t in _FIGURES.items()
     ]
     print_table(("", "", ""), rows)
+    if world == "closed":
+        say("`predict` chooses among all pairs. For its accuracy, pass --world open.")

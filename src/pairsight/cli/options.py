@@ -1,9 +1,12 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from pairsight.inference.model import Model
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
 Data = Annotated[
@@ -48,3 +51,11 @@ def data_options(arguments: dict[str, Any]) -> dict[str, Any]:
     if "images" in given:
         given["images"] = str(Path(given["images"]).expanduser().absolute())
     return given
+
+
+def open_run(run: Path, changes: list[str] | None, device: str) -> "Model":
+    """Load a run with its --set and --device."""
+    from pairsight.inference.model import load
+    from pairsight.inference.recipe_files import parse_assignments
+
+    return load(run, settings=parse_assignments(changes or []), device=device)

@@ -99,10 +99,8 @@ def predict(
     data_settings = options.data_options(locals())
     from pairsight.data.dataset import DataSettings
     from pairsight.data.photo_lists import PhotoList
-    from pairsight.inference.model import load
-    from pairsight.inference.recipe_files import parse_assignments
 
-    model = load(run, settings=parse_assignments(changes or []), device=device)
+    model = options.open_run(run, changes, device)
     photos = PhotoList(paths, DataSettings(**data_settings))
     predictor = model.predictor(pairs, attribute, object_)
     waiting: deque[ListedPhoto] = deque()
@@ -134,6 +132,7 @@ def search(
     paths: Paths,
     top_k: Annotated[int, Option(min=1, help="How many photos to list.")] = 10,
     style: options.Format = "table",
+    changes: options.Set = None,
     device: options.Device = "auto",
     image_column: options.ImageColumn = None,
     images: options.Images = None,
@@ -143,16 +142,15 @@ def search(
     data_settings = options.data_options(locals())
     from pairsight.data.dataset import DataSettings
     from pairsight.data.photo_lists import PhotoList
-    from pairsight.inference.model import load
 
-    model, errors = load(run, device=device), []
+    model, errors = options.open_run(run, changes, device), []
 
     def listed() -> Iterator[str]:
         for photo in PhotoList(paths, DataSettings(**data_settings)):
             if photo.error is None:
                 yield photo.path
             else:
-                errors.append(photo.error)
+                errors.append(f"{photo.name}: {photo.error}")
 
     found = model.search(query, listed(), top_k)
     for error in errors + found.errors:

@@ -60,7 +60,8 @@ def train(
             figures = history[model.manifest.best_epoch - 1]["validation"]
             names = {"auc": "AUC", "best_seen": "best seen", "best_unseen": "best unseen"}
             print("Validation: " + ", ".join(f"{names[k]} {percent(figures[k])}" for k in names))
-        say(f"Next:\n  pairsight evaluate {run} --world open")
+        split = "" if model.folder.read_images(model.manifest).part("test") else " --split val"
+        say(f"Next:\n  pairsight evaluate {run} --world open{split}")
         say(f"  pairsight report {run}\n  pairsight predict {run} PHOTO")
 
 

@@ -24,7 +24,9 @@ def read_folders(root: Path) -> Dataset:
             images[tuple(path[len(str(root)) + 1 :].split(os.sep)[:-1])].append(path)
         else:
             others.append(path)
-    has_splits = all(parts and split_name(parts[0]) for parts in images)
+    has_splits = any(len(parts) > 1 and split_name(parts[0]) == "train" for parts in images) or all(
+        parts and split_name(parts[0]) for parts in images
+    )
     layout = {parts: parts[1:] if has_splits else parts for parts in images}
     flat = {names[0] for names in layout.values() if len(names) == 1 and _pair_in_name(names[0])}
 
@@ -36,7 +38,13 @@ def read_folders(root: Path) -> Dataset:
             pair = _pair_in_name(names[0])
         elif len(names) == 2 and not flat:
             pair = names[0], names[1]
-        if pair is None:
+        if has_splits and not (parts and split_name(parts[0])):
+            message = (
+                f"{root.joinpath(*parts)}: its {len(paths):,} images are outside train, val and "
+                "test. Move them into one of those."
+            )
+            problems.append(Problem("unknown split", message, len(paths)))
+        elif pair is None:
             message = (
                 f"{root.joinpath(*parts)}: the attribute and the object of its {len(paths):,} "
                 "images cannot be told from its name. Name every folder attribute_object, with one "

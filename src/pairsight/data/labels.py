@@ -70,7 +70,7 @@ def _usual_spellings(names: Iterable[str], notes: list[str]) -> dict[str, str]:
 
 
 def _lists_several(cell: str, known: set[str]) -> bool:
-    """A mark may belong to a name, so it takes a known attribute or a plain list to convict."""
+    """A mark may belong to a name, so it takes a known label or a plain list to convict."""
     listed = [label_key(part) for part in re.split(r"[;|,\n]", cell) if part.strip()]
     joined = [label_key(part) for part in re.split(r"[/&+]", cell)]
     plain_list = re.fullmatch(r"[\w -]+([;|][\w -]+)+", cell) is not None
@@ -79,23 +79,28 @@ def _lists_several(cell: str, known: set[str]) -> bool:
     )
 
 
+def _lists(cells: set[str]) -> set[str]:
+    known = {label_key(cell) for cell in cells}
+    return {cell for cell in cells if _lists_several(cell, known)}
+
+
 def clean_labels(data: Dataset) -> Dataset:
     """Merge spellings of one label, and set aside rows that do not give one image one pair."""
     notes, problems = list(data.notes), list(data.problems)
-    cells = {record.attribute for record in data.records}
-    known = {label_key(cell) for cell in cells}
-    several = {cell for cell in cells if _lists_several(cell, known)}
+    several_attributes = _lists({record.attribute for record in data.records})
+    several_objects = _lists({record.object for record in data.records})
     attributes = _usual_spellings((record.attribute for record in data.records), notes)
     objects = _usual_spellings((record.object for record in data.records), notes)
 
     by_path: dict[str, list[Record]] = defaultdict(list)
     for record in data.records:
-        if record.attribute in several:
+        if record.attribute in several_attributes or record.object in several_objects:
+            kind = "attribute" if record.attribute in several_attributes else "object"
             message = (
-                f"{record.place}: {record.attribute!r} looks like several attributes, and an image "
-                "can have only one for now. Keep one, or join them into one name with a hyphen."
+                f"{record.place}: {getattr(record, kind)!r} looks like several {kind}s, and an "
+                "image can have only one for now. Keep one, or join them with a hyphen."
             )
-            problems.append(Problem("several attributes", message))
+            problems.append(Problem(f"several {kind}s", message))
         elif max(len(record.attribute), len(record.object)) > MAX_LABEL_LENGTH:
             message = f"{record.place}: a label has over {MAX_LABEL_LENGTH} characters. Shorten it."
             problems.append(Problem("label too long", message))

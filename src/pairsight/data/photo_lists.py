@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pairsight.core.console import say
+from pairsight.core.errors import InputError
 from pairsight.data.columns import find_columns, header_score
 from pairsight.data.dataset import DataSettings
 from pairsight.data.image_files import AmbiguousImageError, ImageLocator, image_paths
@@ -31,7 +32,7 @@ class PhotoList:
 
     def _open(self, place: Path, settings: DataSettings) -> Iterator[ListedPhoto]:
         if place.suffix.lower() not in TABLE_SUFFIXES or os.path.isdir(place):
-            return (ListedPhoto(path, path) for path in image_paths(place))
+            return self._files(place)
         chosen = {"image": settings.image_column}
         table = read_table(place, header_score(chosen), settings.encoding)
         image = find_columns(table, chosen)["image"]
@@ -45,6 +46,14 @@ class PhotoList:
         self.columns += [name for name in names.values() if name not in self.columns]
         locator = ImageLocator(Path(settings.images or place.parent), bool(settings.images))
         return self._rows(table, image, names, locator)
+
+    @staticmethod
+    def _files(place: Path) -> Iterator[ListedPhoto]:
+        try:
+            yield from (ListedPhoto(path, path) for path in image_paths(place))
+        except InputError as error:
+            # The other places are still worth predicting.
+            yield ListedPhoto("", str(place), error=str(error).removeprefix(f"{place}: "))
 
     @staticmethod
     def _rows(

@@ -37,6 +37,13 @@ def _read_records(source: Any, settings: DataSettings) -> Dataset:
     return read_label_table(table, Path.cwd(), settings)
 
 
+def _has_labels(path: Path, settings: DataSettings) -> bool:
+    score = header_score(
+        {role: chosen_columns(settings)[role] for role in ("image", "attribute", "object")}
+    )
+    return score(read_table(path, score, settings.encoding).header) == 3
+
+
 def _read_folder(folder: Path, settings: DataSettings) -> Dataset:
     if is_benchmark(folder):
         images = Path(settings.images).expanduser().absolute() if settings.images else None
@@ -47,7 +54,7 @@ def _read_folder(folder: Path, settings: DataSettings) -> Dataset:
         tables = [
             p for p in folder.iterdir() if p.suffix.lower() in suffixes and not is_stray(p.name)
         ]
-        if len(tables) == 1 and len(data.all_pairs()) < 2:
+        if len(tables) == 1 and (len(data.all_pairs()) < 2 or _has_labels(tables[0], settings)):
             data = read_data(tables[0], settings)
             return replace(data, notes=[f"Reading the labels from {tables[0]}.", *data.notes])
     if named := [role for role, column in chosen_columns(settings).items() if column]:

@@ -151,7 +151,7 @@ def _hold_out(
             raise InputError(
                 f"{source}: no pair can be held out, because each of the {len(counts)} pairs is "
                 "the only one with its attribute or its object. Add photos so that some attribute "
-                "and some object each appear in two pairs, or give a split column."
+                "and some object each appear in two pairs, or mark some rows as val."
             )
         order = random.permutation(len(units))
         result = _assign([units[i] for i in order], held_out, sides, settings.held_out_images)
@@ -229,6 +229,16 @@ def describe_split(data: Dataset) -> list[str]:
         )
     if set(unseen["val"]) & set(unseen["test"]):
         lines.append("Validation and test share a held-out pair, so test figures may flatter.")
+    if (val := split_counts(data).get("val")) and not val["unseen_images"]:
+        lines.append(
+            "Validation has no unseen pair, so predictions will favour seen pairs and no AUC can "
+            "be measured. To have whole pairs held out, remove the given split."
+        )
+    elif val and not val["seen_images"]:
+        lines.append(
+            "Validation has no image of a seen pair, so predictions will favour seen pairs and no "
+            "AUC can be measured. Some pairs need more photos, in more than one group."
+        )
     trained = {concept for pair in seen for concept in _concepts(pair)}
     if lost := {concept for pair in data.all_pairs() for concept in _concepts(pair)} - trained:
         names = _some([f"{kind} {name!r}" for kind, name in sorted(lost)])

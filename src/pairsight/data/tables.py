@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pairsight.core.errors import InputError, first_line
+from pairsight.data.image_files import is_image_name
 from pairsight.data.text_files import MAX_FILE_BYTES, read_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".jsonl", ".ndjson", ".json")
@@ -51,7 +52,12 @@ def cell_text(value: Any) -> str:
 
 def _best_header(rows: list[Row], score: HeaderScore) -> tuple[int, int]:
     """Return the score and the position of the likeliest header. Titles may come before it."""
-    best = max(range(len(rows)), key=lambda i: (score(rows[i][1]), -i), default=0)
+
+    def merit(cells: list[str]) -> tuple[int, int]:
+        named = score(cells)
+        return named, sum(bool(cell.strip()) for cell in cells) if named else 0
+
+    best = max(range(len(rows)), key=lambda i: (*merit(rows[i][1]), -i), default=0)
     return (score(rows[best][1]) if rows else -1), best
 
 
@@ -82,6 +88,15 @@ def _table(name: str, rows: Iterable[Row], score: HeaderScore, notes: list[str])
     return Table(name, header, body(), notes)
 
 
+def _swallows_rows(cells: list[str], delimiter: str) -> bool:
+    """Whether two stray quotes have made one cell of what look like rows with an image each."""
+    lines = (line for cell in cells for line in cell.splitlines()[1:])
+    return any(
+        line.count(delimiter) >= len(cells) - 1 and any(map(is_image_name, line.split(delimiter)))
+        for line in lines
+    )
+
+
 def _delimited_rows(name: str, text: str, delimiter: str, strict: bool) -> Iterator[Row]:
     csv.field_size_limit(MAX_FILE_BYTES)
     lines = io.StringIO(text, newline="")
@@ -89,6 +104,8 @@ def _delimited_rows(name: str, text: str, delimiter: str, strict: bool) -> Itera
     start = 1
     try:
         for cells in reader:
+            if strict and reader.line_num > start and _swallows_rows(cells, delimiter):
+                raise csv.Error("one cell takes in the rows below it")
             yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:

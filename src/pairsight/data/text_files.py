@@ -70,7 +70,7 @@ def _legacy_encoding(path: Path, content: bytes) -> str:
     example = guesses[0].encoding if guesses else "mac_roman"
     raise InputError(
         f"{path}: is not UTF-8, and its encoding cannot be told for certain. Save it as "
-        f"'CSV UTF-8', or name the encoding, as in --encoding {example}."
+        f"'CSV UTF-8', or, for a table of images, pass e.g. --encoding {example}."
     )
 
 

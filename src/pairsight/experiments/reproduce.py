@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pairsight.core.console import duration, say
-from pairsight.core.errors import InputError, InterruptedRunError, PairsightError
+from pairsight.core.errors import InputError, InterruptedRunError, PairsightError, first_line
 from pairsight.core.files import write_json
 from pairsight.data.sources import read_data
 from pairsight.data.verification import add_digests
@@ -73,12 +73,8 @@ def _jobs(recipe: str, overrides: Overrides, seeds: int, data_key: str, out: Pat
     names = {spelling for name in method.scoring_settings for spelling in (name, f"method.{name}")}
     scoring = {key: value for key, value in overrides.items() if key in names}
     trained = load_recipe(recipe, {k: v for k, v in overrides.items() if k not in names})
-    # Only changed values count, so that a new setting in a later release renames no folder.
-    identity = trained.model_dump(
-        mode="json", exclude_defaults=True, exclude={"description", "origin", "seed", "method"}
-    )
-    own = trained.method_settings.model_dump(mode="json", exclude_defaults=True)
-    name = f"{trained.method['name']}-{_digest([identity, own, data_key])}"
+    identity = trained.model_dump(mode="json", exclude={"description", "origin", "seed"})
+    name = f"{method.__name__.lower()}-{_digest([identity, data_key])}"
     return [
         _Job(
             load_recipe(trained, {"seed": seed}),
@@ -116,7 +112,7 @@ def _figures(job: _Job, data: Path, grid: Grid) -> dict[str, float]:
         train(data, job.folder.path, job.recipe, resume=True)
     elif path.exists():
         return dict(json.loads(path.read_text(encoding="utf-8")))
-    model = load(job.folder.path, settings=job.scoring)
+    model = load(job.folder.path, settings=job.scoring, device=job.recipe.training.device)
     first = model.assess(grid.split, grid.worlds[0])
     figures = {"seconds": model.manifest.seconds}
     probed = probe_spaces(first) if probes else {}
@@ -139,7 +135,11 @@ def _recipe_notes(plans: list[list[_Job]], overrides: Overrides) -> list[str]:
     if models := sorted(source for source in words if not Path(source).expanduser().is_file()):
         notes.append(f"{', '.join(models)} stands in for word vectors.")
     if overrides:
-        notes.append("Changed: " + ", ".join(f"{k} = {v}" for k, v in overrides.items()) + ".")
+        notes.append(
+            "Changed, where a row does not set it: "
+            + ", ".join(f"{k} = {v}" for k, v in overrides.items())
+            + "."
+        )
     return notes
 
 
@@ -200,6 +200,8 @@ def reproduce(
             ) from error
         except PairsightError as error:
             result.failure = str(error)
+        except Exception as error:  # Such as a lack of memory, or a fault in a user's method.
+            result.failure = f"{type(error).__name__}: {first_line(error)}."
         if result.failure:
             say(f"{result.label} cannot run: {result.failure}")
     notes = [*grid.notes, *_recipe_notes(plans, overrides)]

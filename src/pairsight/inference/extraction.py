@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairsight.backbones.cache import FeatureStore, require_space
+from pairsight.backbones.cache import FeatureStore, cache_folder, require_space
 from pairsight.backbones.image_tower import ImageTower
 from pairsight.core.console import progress, say
 from pairsight.core.devices import Workers
-from pairsight.core.errors import InputError
+from pairsight.core.errors import InputError, PairsightError
 from pairsight.core.parallel import chunks, map_ahead
 from pairsight.core.photos import Preprocessing, UnreadablePhotoError
 
@@ -105,4 +105,10 @@ def extract(
         # Peers on other machines filled caches of their own.
         lacking = {tap: stores[tap].find(digests) < 0 for tap in lacking}
         fill([i for i in missing if any(mask[i] for mask in lacking.values())])
-    return rows | {tap: stores[tap].find(digests) for tap in lacking}
+    if lacking:
+        rows = {tap: store.find(digests) for tap, store in stores.items()}
+    if any((found < 0).any() for found in rows.values()):
+        raise PairsightError(
+            f"{cache_folder()}: features were deleted while they were being extracted. Run again."
+        )
+    return rows

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pairsight.core.console import say
 from pairsight.core.errors import InputError
-from pairsight.data.dataset import Dataset, DataSettings, Problem
+from pairsight.data.dataset import Dataset, DataSettings, Problem, Record
 from pairsight.data.sources import Source, read_data
 from pairsight.inference.run_folder import IMAGES
 from pairsight.inference.stored_run import StoredRun
@@ -46,14 +46,31 @@ def _read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | 
         return read_data(source, settings)
 
 
+def _stored_records(run: StoredRun) -> list[Record]:
+    return run.folder.read_images(run.manifest).records if run.folder.has(IMAGES) else []
+
+
 def _sides_from_the_run(run: StoredRun, data: Dataset, split: str) -> Dataset:
     """Give images the sides that they had in the run. Data that is all new is all evaluated."""
-    stored = run.folder.read_images(run.manifest).records if run.folder.has(IMAGES) else []
-    sides = {record.digest: record.split for record in stored}
+    sides = {record.digest: record.split for record in _stored_records(run)}
     records = [replace(record, split=sides.get(record.digest, split)) for record in data.records]
     if new := sum(record.digest not in sides for record in records):
         say(f"{new:,} of the {len(records):,} images are new to the run, and count as {split}.")
     return replace(data, records=records, listed_pairs=None)
+
+
+def _not_trained_on(run: StoredRun, data: Dataset, split: str) -> Dataset:
+    """Set aside training images, unless the run's own split had copies of them on this side too."""
+    stored = _stored_records(run)
+    trained = {r.digest for r in stored if r.split == "train"}
+    trained -= {r.digest for r in stored if r.split == split}
+    problems = [
+        Problem("training image", f"{record.place}: the run trained on this image. Leave it out.")
+        for record in data.records
+        if record.digest in trained
+    ]
+    records = [record for record in data.records if record.digest not in trained]
+    return replace(data, records=records, problems=data.problems + problems)
 
 
 def _in_vocabulary(run: StoredRun, data: Dataset) -> Dataset:
@@ -84,14 +101,17 @@ def held_out_data(
         data = _read_like_the_run(run, source, settings)
         sides = {record.split for record in data.records}
         if split in sides:
-            data, _ = verify_once(replace(data, records=data.part(split)))
+            data = _not_trained_on(
+                run, verify_once(replace(data, records=data.part(split)))[0], split
+            )
         else:
             if sides == {"test"} or sides == {"val"}:
                 raise InputError(f"{data.source}: has no {split} rows. Pass --split {sides.pop()}.")
             data = _sides_from_the_run(run, verify_once(data)[0], split)
         data = _in_vocabulary(run, replace(data, records=data.part(split)))
         if data.records or data.problems:
-            for line in data.require_usable(bool(settings and settings.skip_unusable)):
+            skip = run.recipe.data.skip_unusable or bool(settings and settings.skip_unusable)
+            for line in data.require_usable(skip):
                 say(line)
     if not data.records:
         raise InputError(

@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from pairsight.backbones.adapter_mixture import AdapterMixture
 from pairsight.backbones.image_tower import ImageTower
 from pairsight.backbones.text_tower import TextTower
 from pairsight.backbones.weights import Weights, find_weights, trained_state
@@ -99,9 +100,9 @@ class Network(nn.Module):
         return self.tower.feature_mean.device
 
     def place(self, workers: Workers) -> Self:
-        """Move to the device, and run any text tower at the image tower's precision."""
+        """Move to the device, and run a method's own towers at the image tower's precision."""
         for module in self.method.modules():
-            if isinstance(module, TextTower):
+            if isinstance(module, TextTower | AdapterMixture):
                 module.autocast = workers.autocast
         return self.to(workers.device)
 

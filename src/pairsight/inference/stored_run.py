@@ -47,7 +47,7 @@ class StoredRun:
             )
         self._rescored = bool(changed)
         self.vocabulary = self.folder.read_vocabulary()
-        self.workers = Workers(device)
+        self.workers = Workers(device, "fp32" if stored.training.precision == "fp32" else "auto")
 
     def _load(self, vocabulary: Vocabulary, name: str) -> Network:
         state, _ = self.folder.read_tensors(name, self.manifest)

@@ -33,6 +33,8 @@ class Caila(Method):
 
     Departures: adapters start as the identity and use GELU, as I2CD's do here. The donor of a
     concept shift shares the image's other label, where the release takes any with the new one.
+    The prefix's tokens train too, the LayerNorm before the first image block does not, and names
+    are reworded only by `text.aliases`.
     """
 
     settings_type = CailaSettings
@@ -46,9 +48,7 @@ class Caila(Method):
         self.text, tower = context.aligned_text_tower(), context.image_tower
         assert tower is not None
         self.text.add_adapters(_BRANCHES)
-        self.mixture = AdapterMixture(
-            tower.encoder, tower.frozen_depth, tower.hidden_width, settings.reduction
-        )
+        self.mixture = AdapterMixture(tower, settings.reduction)
         self.log_scales = nn.Parameter(torch.tensor([2000.0, 2000.0, 100.0]).log())
         self.dropout = Dropout(settings.dropout)
         self._attributes, self._objects = context.attribute_phrases, context.object_phrases

@@ -57,10 +57,13 @@ class Scen(Method):
 
     def _contrast(self, points: Tensor, own: Tensor, other: Tensor) -> Tensor:
         distances = squared_distances(points, points).clamp_min(1e-8).sqrt()
-        positives = (own[:, None] == own).float().multinomial(1)
-        negatives = (other[:, None] == other).float().multinomial(self.settings.negatives, True)
+        alike = [(labels[:, None] == labels).fill_diagonal_(False) for labels in (own, other)]
+        found = alike[0].any(1) & alike[1].any(1)
+        positives = (alike[0] + 1e-12).multinomial(1)
+        negatives = (alike[1] + 1e-12).multinomial(self.settings.negatives, True)
         gaps = distances.gather(1, positives) - distances.gather(1, negatives)
-        return (gaps + self.settings.margin).relu().mean(0).sum() / len(points)
+        hinges = (gaps + self.settings.margin).relu().sum(1)
+        return (hinges * found).sum() / found.sum().clamp_min(1) / len(points)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         settings, spaces = self.settings, self.spaces(batch.features)

@@ -41,7 +41,8 @@ class Tmn(Method):
     """Scores an image and a pair by three layers of small modules, wired by the pair's gates.
 
     Departure: with more seen pairs than `negatives`, a batch shares one sample of them, where the
-    release draws a sample for each image. With fewer, it uses them all.
+    release draws a sample for each image. With fewer, it uses them all. The release's settings
+    differ by data set; here the gates and word vectors always train, at the common rate.
     """
 
     settings_type = TmnSettings

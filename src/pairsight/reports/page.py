@@ -7,21 +7,24 @@ import jinja2
 
 from pairsight.core.errors import InputError
 from pairsight.core.files import write_text
+from pairsight.data.dataset import DataSettings
 from pairsight.data.sources import Source
 from pairsight.inference.assessment import Assessment
 from pairsight.inference.model import Model
-from pairsight.inference.run_folder import IMAGES
+from pairsight.inference.run_folder import IMAGES, REPORT
 from pairsight.reports import mistakes, plots
 from pairsight.reports.spaces import SpaceViews
 
 
-def render_report(model: Model, data: Source | None = None) -> str:
+def render_report(
+    model: Model, data: Source | None = None, data_settings: DataSettings | None = None
+) -> str:
     """Return the HTML of a report on the test split or, for a run without one, on validation."""
     stored = model.folder.read_images(model.manifest) if model.folder.has(IMAGES) else None
     if stored is None and data is None:
         raise InputError(f"{model.folder.path}: was made without data. Pass --data to report on.")
-    split = "val" if stored and data is None and not stored.part("test") else "test"
-    assessment = model.assess(split, "open", data)
+    split = "val" if stored and not stored.part("test") else "test"
+    assessment = model.assess(split, "open", data, data_settings)
     closed = Assessment(model, assessment.data, split, "closed", assessment.images)
     result, views = assessment.evaluation(), SpaceViews(assessment)
     training = stored.part("train") if stored else []
@@ -54,13 +57,16 @@ def render_report(model: Model, data: Source | None = None) -> str:
 
 
 def write_report(
-    model: Model, out: str | os.PathLike[str] | None = None, data: Source | None = None
+    model: Model,
+    out: str | os.PathLike[str] | None = None,
+    data: Source | None = None,
+    data_settings: DataSettings | None = None,
 ) -> Path:
     """Write the report, by default into the run folder, and return its path."""
-    path = model.folder.path / "report.html" if out is None else Path(out)
+    path = model.folder.path / REPORT if out is None else Path(out)
     if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
         raise InputError(
             f"{path}: exists and is not an HTML file. Give --out a name like report.html."
         )
-    write_text(path, render_report(model, data))
+    write_text(path, render_report(model, data, data_settings))
     return path

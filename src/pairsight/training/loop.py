@@ -26,6 +26,10 @@ MAX_FAILURES_IN_A_ROW = 5
 _SMALLEST_BATCH = 16
 
 
+class DivergedError(PairsightError):
+    """The loss stopped being finite before there was a model to keep."""
+
+
 class Trainer:
     """Trains a network, and leaves it with its best weights or, without validation, its last."""
 
@@ -193,6 +197,6 @@ class Trainer:
         cause = f"{MAX_FAILURES_IN_A_ROW} steps in a row had a loss that was not finite"
         remedy = "Lower training.learning_rate, or set training.clip_norm=1."
         if not self.best:
-            raise PairsightError(f"Training failed with no model to keep: {cause}. {remedy}")
+            raise DivergedError(f"Training failed with no model to keep: {cause}. {remedy}")
         kept = self.position.selection.best_epoch
         say(f"Training stopped because {cause}. Epoch {kept}, the best so far, is kept. {remedy}")

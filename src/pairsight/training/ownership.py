@@ -83,6 +83,25 @@ def require_same_recipe(folder: RunFolder, manifest: Manifest, requested: dict[s
             )
 
 
+def require_same_data(folder: RunFolder, manifest: Manifest, source: str, fingerprint: str) -> None:
+    """Refuse to continue a run on other images, labels or sides."""
+    if manifest.data_fingerprint != fingerprint:
+        raise InputError(
+            f"{source}: its images, labels or split have changed since {folder.path} was started. "
+            "Restore them, or start again with --overwrite."
+        )
+
+
+def require_same_weights(folder: RunFolder, earlier: Manifest, now: Manifest) -> None:
+    """Refuse to continue a run on other pretrained weights."""
+    for role, pin in now.pretrained.items():
+        if earlier.pretrained.get(role, {}).get("fingerprint") != pin["fingerprint"]:
+            raise InputError(
+                f"{pin['name']}: its weights have changed since {folder.path} was started. "
+                "Restore them, or start again with --overwrite."
+            )
+
+
 def start_afresh(folder: RunFolder, manifest: Manifest) -> None:
     """Mark the folder as starting, and delete an earlier run's files. Other files stay."""
     folder.write_manifest(manifest)

@@ -9,7 +9,7 @@ import torch
 from pairsight.core.console import say
 from pairsight.core.photos import upright_size
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.data.dataset import Dataset, Record
+from pairsight.data.dataset import SPLITS, UNUSED, Dataset, Record
 from pairsight.inference.images import ImageSet
 from pairsight.inference.network import Network
 from pairsight.inference.recipe import Recipe
@@ -25,9 +25,9 @@ def in_content_order(records: list[Record]) -> list[Record]:
 
 
 def data_fingerprint(data: Dataset) -> str:
-    """Digest the images, labels and sides that training depends on."""
+    """Digest the images, labels and sides."""
     digest = hashlib.sha256()
-    for split in ("train", "val"):
+    for split in (*SPLITS, UNUSED):
         for record in in_content_order(data.part(split)):
             digest.update(record.digest + repr((record.pair, split)).encode())
     digest.update(repr(sorted(data.all_pairs())).encode())

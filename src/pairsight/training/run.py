@@ -9,7 +9,7 @@ import torch
 
 from pairsight.core.console import duration, say
 from pairsight.core.devices import Workers
-from pairsight.core.errors import InputError, import_extra
+from pairsight.core.errors import import_extra
 from pairsight.core.version import __version__
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.dataset import Dataset, Record
@@ -28,9 +28,10 @@ from pairsight.methods.interface import Embeddings
 from pairsight.metrics import Metrics
 from pairsight.training import ownership, preparation
 from pairsight.training.checkpoint import Checkpoint, Position, read_checkpoint
-from pairsight.training.loop import Trainer
+from pairsight.training.loop import DivergedError, Trainer
 from pairsight.training.operating_point import measure_feasibility, store_operating_point
 from pairsight.training.steps import BatchRunner
+from pairsight.training.tensorboard import write_events
 
 _FIRST, _REFIT = "first", "refit"
 
@@ -111,7 +112,7 @@ class _Run:
             )
             self.folder.write_manifest(manifest)
             if settings.tensorboard:
-                _log_to_tensorboard(self.folder, trainer.position.history)
+                write_events(self.folder.path / ownership.TENSORBOARD, trainer.position.history)
 
     def refit(self, manifest: files.Manifest, checkpoint: Checkpoint | None) -> None:
         records = preparation.in_content_order(self.data.records)
@@ -119,34 +120,14 @@ class _Run:
         vocabulary = Vocabulary.from_pairs((r.pair for r in records), self.data.all_pairs())
         network, _ = preparation.build_network(self.recipe, vocabulary, records, self.candidates)
         trainer = self._trainer(_REFIT, network.place(self.workers), records, checkpoint)
-        trainer.fit(manifest.best_epoch)
+        try:
+            trainer.fit(manifest.best_epoch)
+        except DivergedError as error:
+            say(f"The refit is dropped, and the first model will predict. {error}")
+            return
         manifest.refit_seen = list(vocabulary.seen)
         if self.workers.is_main:
             self.folder.write_tensors(files.REFIT_WEIGHTS, network.trained_state())
-
-
-def _log_to_tensorboard(folder: files.RunFolder, history: list[dict[str, Any]]) -> None:
-    from torch.utils.tensorboard import SummaryWriter
-
-    with SummaryWriter(str(folder.path / ownership.TENSORBOARD)) as writer:
-        for entry in history:
-            for name, value in entry["losses"].items():
-                writer.add_scalar(f"loss/{name}", value, entry["epoch"])
-
-
-def _require_same_inputs(run: _Run, earlier: files.Manifest, now: files.Manifest) -> None:
-    if earlier.data_fingerprint != now.data_fingerprint:
-        raise InputError(
-            f"{run.data.source}: its images, labels or split have changed since {run.folder.path} "
-            "was started. Restore them, or start again with --overwrite."
-        )
-    if [p["fingerprint"] for p in earlier.pretrained.values()] != [
-        p["fingerprint"] for p in now.pretrained.values()
-    ]:
-        raise InputError(
-            f"{run.recipe.backbone.name}: the pretrained weights have changed since "
-            f"{run.folder.path} was started. Restore them, or start again with --overwrite."
-        )
 
 
 def _execute(
@@ -158,19 +139,25 @@ def _execute(
 ) -> None:
     started = time.monotonic()
     data = prepare_data(source, recipe.data, recipe.seed, verify_once)
+    fingerprint = preparation.data_fingerprint(data)
+    if earlier is not None:
+        ownership.require_same_data(folder, earlier, data.source, fingerprint)
+        if earlier.status == "finished":
+            say(f"{folder.path} has already finished.")
+            return
     run = _Run(recipe, data, folder, workers)
     manifest = files.Manifest(
         pairsight_version=__version__,
         requested=recipe.to_tables(),
         pretrained={role: dict(pin) for role, pin in run.network.pins.items()},
         data_source=data.source,
-        data_fingerprint=preparation.data_fingerprint(data),
+        data_fingerprint=fingerprint,
         listed_pairs=data.listed_pairs,
         candidates=run.candidates.tolist() if run.network.needs.candidates else None,
     )
     checkpoint = None
     if earlier is not None:
-        _require_same_inputs(run, earlier, manifest)
+        ownership.require_same_weights(folder, earlier, manifest)
         manifest = earlier.model_copy(update={"data_source": data.source})
         checkpoint = read_checkpoint(folder)
     workers.collect(None)
@@ -240,9 +227,6 @@ def train(
         earlier = ownership.earlier_run(folder, resume, overwrite)
         if earlier is not None:
             ownership.require_same_recipe(folder, earlier, resolved.to_tables())
-        if earlier is not None and earlier.status == "finished":
-            say(f"{folder.path} has already finished.")
-        else:
-            with torch.random.fork_rng(devices=[]):
-                _execute(data, resolved, folder, earlier, workers)
+        with torch.random.fork_rng(devices=[]):
+            _execute(data, resolved, folder, earlier, workers)
     return Model(out, device=str(workers.device))

@@ -1,0 +1,55 @@
+"""How well a first model's calibration serves the refitted one, on pairs that neither has seen."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+import pairsight
+from benchmarks.measuring import Inputs
+from pairsight.data.dataset import Dataset
+from pairsight.data.sources import read_data
+from pairsight.inference.calibration import calibration_error
+from pairsight.inference.images import ImageSet
+from pairsight.inference.network import Network
+from pairsight.inference.predictor import Predictor
+from pairsight.inference.scoring import PrototypeBank
+from pairsight.inference.verified_data import verify_once
+
+
+def _figures(model: pairsight.Model, network: Network, further: Dataset) -> dict[str, float]:
+    vocabulary = network.vocabulary
+    bank = PrototypeBank(network.method, vocabulary.all_pairs())
+    images = bank.embed(ImageSet(further.records, network.tower, model.workers).features())
+    blocks = Predictor(network, bank, model.calibration_for()).probabilities(images)
+    confidence, best = (part.numpy() for part in torch.cat([b.cpu() for _, b in blocks]).max(1))
+    labels = vocabulary.encode(record.pair for record in further.records)
+    correct, is_seen = best == vocabulary.codes(labels), vocabulary.is_seen(labels)
+    return {
+        "seen accuracy": 100 * correct[is_seen].mean(),
+        "unseen accuracy": 100 * correct[~is_seen].mean(),
+        "calibration error": calibration_error(confidence, correct, is_seen),
+    }
+
+
+def carried_calibration(inputs: Inputs) -> Iterator[str]:
+    """Train on 7,000 of UT-Zappos's training images, and test on its validation split."""
+    data = verify_once(read_data(inputs.ut_zappos))[0]
+    training, further, results = (
+        data.part("train"),
+        Dataset("", data.part("val")),
+        defaultdict(list),
+    )
+    for seed in range(3):
+        order = np.random.default_rng(seed).permutation(len(training))
+        # One image of each pair keeps every attribute and object in the sample.
+        chosen = {*order[:7000].tolist(), *{r.pair: i for i, r in enumerate(training)}.values()}
+        rows = [(training[i].path, *training[i].pair) for i in sorted(chosen)]
+        model = pairsight.train(rows, inputs.scratch / str(seed), seed=seed, refit=True)
+        for name, network in (("first", model.network), ("refitted", model.deployed)):
+            for figure, value in _figures(model, network, further).items():
+                results[f"{name} model, {figure}"].append(float(value))
+    for name, values in results.items():
+        yield f"{name}: {statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
