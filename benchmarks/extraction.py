@@ -30,16 +30,22 @@ def _rates(inputs: Inputs, tower: ImageTower, records: list[Record]) -> tuple[fl
     size = pixel_batch_size(tower.preprocessing, workers.device)
     pixels = decode(tower.preprocessing, [record.path for record in records[:size]])
     tower.frozen(pixels, tower.taps)
-    inputs.use_empty_cache()
-    ours = seconds(lambda: ImageSet(verify_once(Dataset("", records))[0].records, tower, workers))
-    batches = len(records) // size
-    bare = seconds(lambda: [tower.frozen(pixels, tower.taps) for _ in range(batches)])
-    return len(records) / ours, batches * size / bare
+    ours, bare, batches = 0.0, 0.0, len(records) // size
+
+    def extract() -> None:
+        inputs.use_empty_cache()
+        ImageSet(verify_once(Dataset("", records))[0].records, tower, workers)
+
+    # Taking turns keeps a change in the machine's load from falling on one side.
+    for _ in range(2):
+        ours += seconds(extract)
+        bare += seconds(lambda: [tower.frozen(pixels, tower.taps) for _ in range(batches)])
+    return 2 * len(records) / ours, 2 * batches * size / bare
 
 
 def benchmark_photos(inputs: Inputs) -> Iterator[str]:
-    """Extract 500 UT-Zappos photos with each standard backbone."""
-    records = read_data(inputs.ut_zappos).records[::58][:500]
+    """Extract 290 UT-Zappos photos with each standard backbone."""
+    records = read_data(inputs.ut_zappos).records[::100][:290]
     for recipe, size in (("deca/ut-zappos", [224, 224]), ("linear", [98, 140])):
         tower = _tower(recipe, size)
         ours, bare = _rates(inputs, tower, records)

@@ -5,6 +5,7 @@ from method_parts import VOCABULARY, build, random_batch
 import pairsight
 from pairsight.inference.scoring import PrototypeBank
 from pairsight.nn.heads import Dropout
+from pairsight.nn.unit_length import unit_length
 
 ALL = ["attribute", "object", "pair"]
 
@@ -68,3 +69,11 @@ def test_fast_dropout_behaves_like_torchs(rate):
         (ours == 0).float().mean(0), torch.full((4,), rate), atol=0.015, rtol=0
     )
     assert Dropout(rate).eval()(ones).equal(ones)
+
+
+def test_unit_length_equals_normalize_with_gradients():
+    vectors, upstream = torch.randn(2, 5, 7, generator=torch.Generator().manual_seed(0))
+    vectors[0] = 0
+    vectors.requires_grad_()
+    results = [unit_length(vectors), torch.nn.functional.normalize(vectors, dim=1)]
+    torch.testing.assert_close(*([r, *torch.autograd.grad(r, vectors, upstream)] for r in results))

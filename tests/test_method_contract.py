@@ -1,6 +1,7 @@
 """What every method must do."""
 
 import shutil
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -43,15 +44,14 @@ def test_it_learns_unseen_pairs(trained, name):
 def test_exactly_the_trainable_parameters_get_gradients(trained, name):
     model = pairsight.load(trained(name).folder.path, device="cpu")
     records = model.folder.read_images(model.manifest).part("train")
+    # Wrong labels keep a hinge loss that is already at zero from hiding a missing gradient.
+    swaps = zip(records, reversed(records), strict=True)
+    records = [replace(own, path=other.path, digest=other.digest) for own, other in swaps]
     network, workers = model.network.train(), Workers("cpu")
     runner = BatchRunner(network, ImageSet(records, network.tower, workers), workers)
     plan = plan_epoch(
         runner.labels, 32, "dataset" if network.needs.partners else None, np.random.default_rng(0)
     )[0]
-    # Shifted features keep a hinge loss that is already at zero from hiding a missing gradient.
-    runner.network.tower.feature_mean += (
-        3 * runner.network.tower.feature_std * model.recipe.backbone.standardise
-    )
     sum(runner.losses(plan, 0).values()).backward()
     for key, parameter in network.named_parameters():
         has_gradient = parameter.grad is not None and bool(parameter.grad.abs().sum() > 0)

@@ -110,4 +110,4 @@ def read_pair_scores(path: Path, vocabulary: Vocabulary) -> NDArray[np.float32]:
         raise InputError(f"{path}: scores none of the data's pairs. Use the data's own names.")
     if unknown:
         say(f"{path}: {unknown:,} rows are about names that the data does not have.")
-    return np.nan_to_num(scores, nan=np.nanmin(scores)).ravel()
+    return np.nan_to_num(scores, nan=float(np.nanmin(scores))).ravel()

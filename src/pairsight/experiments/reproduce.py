@@ -169,7 +169,8 @@ def reproduce(
     benchmark = benchmark_name(dataset)
     source, published = published_figures(grid.published, benchmark)
 
-    results, plans = [], []
+    results: list[RowResult] = []
+    plans: list[list[_Job]] = []
     for row in grid.rows + grid.sweep_rows():
         results.append(
             RowResult(row.label, published=published.get(row.published or row.label, {}))

@@ -5,12 +5,12 @@ from typing import Literal
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method
 from pairsight.nn.heads import head
+from pairsight.nn.unit_length import unit_length
 
 Space = Literal["attribute", "object", "pair"]
 _PRIMITIVES: tuple[Space, Space] = ("attribute", "object")
@@ -73,7 +73,7 @@ class DeCa(Method):
             )
 
     def _unit(self, vectors: Tensor) -> Tensor:
-        return normalize(vectors, dim=1) if self.settings.similarity == "cosine" else vectors
+        return unit_length(vectors) if self.settings.similarity == "cosine" else vectors
 
     def spaces(self, features: ImageFeatures) -> Embeddings:
         return {space: self._unit(layers(features.pooled)) for space, layers in self.heads.items()}
@@ -102,10 +102,10 @@ class DeCa(Method):
         ]
         if not effects:
             return (1 - alpha) * images["pair"] @ prototypes.T
-        primitive = effects[0] if len(effects) == 1 else effects[0] + effects[1]
+        primitive = effects[0] if len(effects) == 1 else effects[0].add_(effects[1])
         if "pair" not in images:
             return alpha * primitive
-        return torch.addmm(primitive, images["pair"] * (1 - alpha), prototypes.T, beta=alpha)
+        return primitive.addmm_(images["pair"] * (1 - alpha), prototypes.T, beta=alpha)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         scale = 1 / self.settings.temperature if self.settings.similarity == "cosine" else 1

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 class ConceptTables(nn.Module):
     """One vector per attribute, and one per object."""
 
-    def __init__(self, attributes: Tensor, objects: Tensor, trained: bool = True) -> None:
+    def __init__(self, attributes: Tensor, objects: Tensor, *, trained: bool = True) -> None:
         super().__init__()
         self.attributes = nn.Parameter(attributes, trained)
         self.objects = nn.Parameter(objects, trained)
