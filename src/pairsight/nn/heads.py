@@ -5,12 +5,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-_HALF_MASKS = 2.0 * (torch.arange(256)[:, None] >> torch.arange(8) & 1)
-
-
-def _random_words(count: int) -> Tensor:
-    return torch.empty(count, dtype=torch.int64).random_(-(2**63), None)
-
 
 class Dropout(nn.Dropout):
     """`nn.Dropout`, with a faster mask on the CPU, where drawing it costs as much as a layer."""
@@ -19,14 +13,9 @@ class Dropout(nn.Dropout):
         """Zero each element with probability p, in steps of 1 / 65,536."""
         if not self.training or input.device.type != "cpu" or not 0 < self.p < 1:
             return super().forward(input)
-        count = input.numel()
-        if self.p == 0.5:
-            # One bit decides an element, so a random byte looks up eight values of the mask.
-            mask = _HALF_MASKS.index_select(
-                0, _random_words(count // 64 + 1).view(torch.uint8).int()
-            )
-            return input * mask.view(-1)[:count].view(input.shape).to(input.dtype)
-        draws = _random_words(count // 4 + 1).view(torch.int16)[:count].view(input.shape)
+        # One 64-bit draw serves four elements.
+        bits = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: input.numel()].view(input.shape)
         kept = draws >= min(round(self.p * 65536), 65535) - 32768
         return input * kept.to(input.dtype).mul_(1 / (1 - self.p))
 
