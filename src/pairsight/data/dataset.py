@@ -1,7 +1,8 @@
 """Labelled images, whatever they were read from."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from pydantic import Field
 
@@ -97,6 +98,16 @@ class Dataset:
     def vocabulary(self) -> Vocabulary:
         """Return the label space of a model trained on the training split."""
         return Vocabulary.from_pairs(self.pairs("train"), self.all_pairs())
+
+    def set_aside(self, kind: str, fault: Callable[[Record], str | None]) -> "Dataset":
+        """Turn each record for which `fault` gives a cause into a problem."""
+        records, problems = [], list(self.problems)
+        for record in self.records:
+            if (cause := fault(record)) is None:
+                records.append(record)
+            else:
+                problems.append(Problem(kind, f"{record.place}: {cause}"))
+        return replace(self, records=records, problems=problems)
 
     def require_usable(self, skip: bool) -> list[str]:
         """Stop on unusable rows unless told to skip them. Return what the user should be told."""

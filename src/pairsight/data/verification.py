@@ -90,13 +90,7 @@ def decode_all(data: Dataset, sketches: dict[bytes, Sketch]) -> Dataset:
                 else:
                     sketches[digest] = result
             advance(len(done))
-    problems = [
-        Problem("unreadable image", f"{record.place}: {faults[record.digest]}")
-        for record in data.records
-        if record.digest in faults
-    ]
-    records = [record for record in data.records if record.digest not in faults]
-    return replace(data, records=records, problems=data.problems + problems)
+    return data.set_aside("unreadable image", lambda record: faults.get(record.digest))
 
 
 def verify(data: Dataset) -> Verified:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pairsight.core.console import say
 from pairsight.core.errors import InputError
-from pairsight.data.dataset import Dataset, DataSettings, Problem, Record
+from pairsight.data.dataset import Dataset, DataSettings, Record
 from pairsight.data.sources import Source, read_data
 from pairsight.inference.run_folder import IMAGES
 from pairsight.inference.stored_run import StoredRun
@@ -64,13 +64,8 @@ def _not_trained_on(run: StoredRun, data: Dataset, split: str) -> Dataset:
     stored = _stored_records(run)
     trained = {r.digest for r in stored if r.split == "train"}
     trained -= {r.digest for r in stored if r.split == split}
-    problems = [
-        Problem("training image", f"{record.place}: the run trained on this image. Leave it out.")
-        for record in data.records
-        if record.digest in trained
-    ]
-    records = [record for record in data.records if record.digest not in trained]
-    return replace(data, records=records, problems=data.problems + problems)
+    faults = dict.fromkeys(trained, "the run trained on this image. Leave it out.")
+    return data.set_aside("training image", lambda record: faults.get(record.digest))
 
 
 def _in_vocabulary(run: StoredRun, data: Dataset) -> Dataset:
@@ -80,13 +75,7 @@ def _in_vocabulary(run: StoredRun, data: Dataset) -> Dataset:
             run.vocabulary.encode([pair])
         except InputError as error:
             faults[pair] = str(error)
-    problems = [
-        Problem("unknown label", f"{record.place}: {faults[record.pair]}")
-        for record in data.records
-        if record.pair in faults
-    ]
-    records = [record for record in data.records if record.pair not in faults]
-    return replace(data, records=records, problems=data.problems + problems)
+    return data.set_aside("unknown label", lambda record: faults.get(record.pair))
 
 
 def held_out_data(
