@@ -1,12 +1,16 @@
 """What is particular to each baseline."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from method_parts import SEEN, VOCABULARY, build, random_batch
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, one_hot
 
+from pairsight import InputError
+from pairsight.backbones.adapters import Adapter
 from pairsight.backbones.image_tower import PIXELS
-from pairsight.core.batch import ImageFeatures
+from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.data.name_lists import read_pair_scores
 from pairsight.inference.recipe_files import load_recipe
 from pairsight.inference.scoring import PrototypeBank
@@ -56,6 +60,30 @@ def test_labelembed_scores_by_squared_distance(parts):
     torch.testing.assert_close(scores(method, batch.features), expected)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("name", ["labelembed", "attrop"])
+def test_plain_distances_can_be_selected(parts, name):
+    method, batch = parts(name, plain_distance=True)
+    points = method.embed_images(batch.features, {})["pair"]
+    expected = -(points[:, None] - method.embed_pairs({}, PAIRS)).norm(dim=2)
+    torch.testing.assert_close(scores(method, batch.features), expected)
+
+
+@torch.no_grad()
+def test_attrops_antonym_should_undo_its_attribute(parts):
+    method, batch = parts("attrop", antonyms=[["new", "old"]], antonym_weight=3)
+    method.operators[0] *= 2
+    squares = method.embed_images(batch.features, {})["pair"].square().sum(1)
+    # New images give f against f / 2, and old ones 2 f against f.
+    gaps = torch.cat([squares[batch.attributes == 0] / 4, squares[batch.attributes == 1]])
+    torch.testing.assert_close(method.losses(batch)["antonym"], 3 * gaps.mean())
+    assert method._antonym_loss(torch.ones(2, 24), torch.tensor([2, 3])) == 0
+    method.operators[1] /= 2
+    assert method.losses(batch)["antonym"] == pytest.approx(0, abs=1e-8)
+    with pytest.raises(InputError, match=r"'nwe'.*'new'"):
+        parts("attrop", antonyms=[["nwe", "old"]])
+
+
 def test_attrop_applies_each_attributes_matrix_at_a_tenth_of_the_rate(tiny_settings):
     network = build("attrop", tiny_settings["attrop"] | {"inverse": 1.0})
     method, batch = network.method, random_batch(network.tower.width)
@@ -74,6 +102,37 @@ def test_tmn_treats_all_pairs_alike_until_its_gates_learn(parts):
     assert scores(method, batch.features).std(1).max() < 1e-6
     torch.nn.init.normal_(method.gating[-1].weight)
     assert scores(method, batch.features).std(1).min() > 1e-4
+
+
+@torch.no_grad()
+def test_tmn_can_draw_negatives_for_each_image(parts):
+    method, batch = parts("tmn", negatives=20, negatives_per_image=True)
+    torch.nn.init.normal_(method.gating[-1].weight)
+    table = method.score(
+        method.embed_images(batch.features, {}), method.embed_pairs({}, method.seen_pairs), None
+    )
+    torch.manual_seed(0)
+    drawn = other_labels(batch.pairs[:, None].repeat(1, 20), len(SEEN))
+    counts = one_hot(drawn, len(SEEN)).sum(1) + one_hot(batch.pairs)
+    expected = torch.nn.functional.cross_entropy(table + counts.log(), batch.pairs)
+    torch.manual_seed(0)
+    torch.testing.assert_close(method.losses(batch)["pair"], expected)
+
+
+def test_tmn_can_freeze_its_words_and_speed_up_its_gates(tiny_settings):
+    network = build("tmn", tiny_settings["tmn"] | {"gating_rate_scale": 100, "freeze_words": True})
+    groups = build_optimiser(network, load_recipe("tmn").training).param_groups
+    (fast,) = (group["params"] for group in groups if group["lr"] == pytest.approx(1e-2))
+    assert set(fast) == set(network.method.gating.parameters())
+    assert not trained_names(network.method.words)
+
+
+@torch.no_grad()
+def test_causals_divisor_can_be_dropped(parts):
+    (usual, batch), (undivided, _) = parts("causal"), parts("causal", undivided_score=True)
+    torch.testing.assert_close(
+        scores(undivided, batch.features), 1001 * scores(usual, batch.features)
+    )
 
 
 @torch.no_grad()
@@ -189,6 +248,29 @@ def test_scen_contrast_is_lowest_when_points_follow_their_own_label(parts):
     )
 
 
+@torch.no_grad()
+def test_scen_can_contrast_with_partners_from_outside_the_batch(parts):
+    method, batch = parts("scen", contrast_partners=True)
+    assert method.needs(method.settings).partners
+    spaces, partners = method.spaces(batch.features), (batch.same_attribute, batch.same_object)
+    found, expected = partners[0].found & partners[1].found, 0
+    for kind, (near, far) in {"attribute": partners, "object": partners[::-1]}.items():
+        triplets = (spaces[kind][rows][found] for rows in (slice(12), near.rows, far.rows))
+        expected += 51 * 10 * torch.nn.functional.triplet_margin_loss(*triplets) / 12
+    losses = method.losses(batch)
+    torch.testing.assert_close(losses["contrast"], expected)
+    labels = batch.attributes[:12], batch.objects[:12], batch.pairs[:12]
+    alone = Batch(ImageFeatures(batch.features.pooled[:12]), *labels, 12)
+    torch.testing.assert_close(losses["pair"], method.losses(alone)["pair"])
+
+
+@torch.no_grad()
+def test_hpls_primitive_losses_can_be_weighted(parts):
+    method, batch = parts("hpl")
+    usual, weighted = method.losses(batch), parts("hpl", primitive_weight=0.5)[0].losses(batch)
+    assert [weighted[k] / usual[k] for k in ("attribute", "object", "pair")] == [0.5, 0.5, 1]
+
+
 def test_csp_learns_the_names_and_coop_the_prefix(parts):
     assert trained_names(parts("csp")[0]) == {"names.attributes", "names.objects"}
     assert trained_names(parts("coop")[0]) == {"prefix"}
@@ -223,6 +305,64 @@ def test_troikas_prompts_follow_the_tokens_and_its_adapters_the_residual_stream(
         torch.testing.assert_close(block(u, None), expected)
     training = load_recipe("troika").training
     assert [rate_factor(training, step, 150) for step in (49, 50, 100)] == [1, 0.5, 0.25]
+
+
+@torch.no_grad()
+def test_troika_can_normalise_its_tokens_again_for_each_branch(parts):
+    method, _ = parts("troika", repeat_token_norm=True)
+    norm, concepts = method.token_norm, method.embed_concepts()
+    torch.nn.init.normal_(norm.weight)
+    pooled, tokens = torch.randn(2, 24), torch.randn(2, 5, 24)
+    images = method.embed_images(ImageFeatures(pooled, tokens), concepts)
+    torch.testing.assert_close(images["tokens"], norm(tokens))
+    for kind, seen in {"attribute": norm(norm(tokens)), "object": norm(norm(norm(tokens)))}.items():
+        expected = method._logits(method.heads[kind](pooled), seen, concepts[kind])
+        torch.testing.assert_close(images[kind], expected)
+
+
+@torch.no_grad()
+def test_cailas_adapters_can_start_at_random_in_both_towers(parts):
+    method, _ = parts("caila", random_adapters=True)
+    hidden = torch.randn(3, 32)
+    for tower in (method.text, method.mixture):
+        for adapter in (module for module in tower.modules() if isinstance(module, Adapter)):
+            inner = hidden @ adapter[0].weight.T
+            expected = (inner * (1.702 * inner).sigmoid()) @ adapter[2].weight.T
+            assert expected.abs().max() > 0.01
+            torch.testing.assert_close(adapter(hidden), expected)
+
+
+def test_cailas_donors_can_have_any_other_label(parts):
+    method, batch = parts("caila", shift=1.0, any_donor=True)
+    draws = [method.shifted_rows(batch) for _ in range(10)]
+    attribute, object_, pair = map(torch.cat, zip(*draws, strict=True))
+    shifted = torch.stack([batch.attributes[attribute], batch.objects[object_]], 1)
+    assert shifted.equal(method.seen_pairs[batch.pairs[pair]])
+    own = torch.arange(12).repeat(10)
+    assert ((attribute == own) | (object_ == own)).all()
+    assert (batch.objects[attribute] != batch.objects[own]).any()
+    assert (batch.attributes[object_] != batch.attributes[own]).any()
+
+
+@pytest.mark.parametrize("selected", [False, True])
+def test_caila_can_train_its_first_norm_and_spare_its_prefix(tiny_settings, selected):
+    changes = {"tune_first_norm": selected, "freeze_prefix": selected, "tuned_blocks": 0}
+    network, batch = build("caila", tiny_settings["caila"] | changes), random_batch(1)
+    features = network.tower({PIXELS: torch.randint(256, (len(batch.pairs), 32, 32, 3)).byte()})
+    sum(network.method.losses(replace(batch, features=features)).values()).backward()
+    assert (network.tower.encoder.model.pre_layrnorm.weight.grad is not None) == selected
+    assert any("pre_layrnorm" in name for name in network.trained_state()) == selected
+    text = network.method.text.encoder
+    moved = text.model.get_input_embeddings().weight.grad.any(1)
+    # Tokens are letters. The last of the prefix is an "a" that ends a word, which no name has, and
+    # the "w" of "wet" comes only straight after it.
+    assert moved[text.token_ids("a")[0]] != selected
+    assert moved[text.token_ids("wet")[0]]
+
+
+def test_cailas_first_norm_cannot_train_below_frozen_blocks(parts):
+    with pytest.raises(InputError, match="tuned_blocks=0"):
+        parts("caila", tune_first_norm=True)
 
 
 @torch.no_grad()

@@ -19,6 +19,16 @@ class Adapter(nn.Sequential):
         nn.init.zeros_(up.bias)
         super().__init__(nn.Linear(width, bottleneck), nn.GELU(), up)
 
+    def randomise(self, activation: nn.Module) -> None:
+        """Start as CAILA's do: with PyTorch's usual U, no biases and the given activation."""
+        down, _, up = self
+        assert isinstance(down, nn.Linear)
+        assert isinstance(up, nn.Linear)
+        up.reset_parameters()
+        nn.init.zeros_(down.bias)
+        nn.init.zeros_(up.bias)
+        self[1] = activation
+
     def bottleneck(self, hidden: Tensor) -> Tensor:
         """Return gelu(D h)."""
         return self[1](self[0](hidden))

@@ -1,15 +1,19 @@
 """CAILA: "Concept-Aware Intra-Layer Adapters" (Zheng, Zhu and Nevatia, WACV 2024)."""
 
+from functools import partial
+
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from pairsight.backbones.adapter_mixture import AdapterMixture
+from pairsight.backbones.adapters import Adapter
 from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method, Needs
-from pairsight.nn.heads import Dropout
+from pairsight.nn.heads import Dropout, QuickGelu
 
 _BRANCHES = ("attribute", "object", "pair")
 
@@ -24,6 +28,24 @@ class CailaSettings(Settings):
     """Also train the towers' LayerNorms and output projections."""
     tune_tokens: bool = True
     """Also train the text tower's whole table of token vectors."""
+    random_adapters: bool | None = None
+    """Adapters start at random and use QuickGELU, as in the release."""
+    any_donor: bool | None = None
+    """A shift's donor is any loaded image with the new label, whatever its other one."""
+    freeze_prefix: bool | None = None
+    """The start token and "a photo of a" pass no gradient to the table, as in the release."""
+    tune_first_norm: bool | None = None
+    """Also train the LayerNorm before the first image block, as in the release."""
+
+
+def _detach_prefix(length: int, _table: nn.Module, _ids: object, vectors: Tensor) -> Tensor:
+    return torch.cat([vectors[..., :length, :].detach(), vectors[..., length:, :]], -2)
+
+
+def _any_donors(labels: Tensor, rows: Tensor) -> Tensor:
+    """Replace each borrowed row by a random one with the same label."""
+    drawn = (labels[rows, None] == labels).float().multinomial(1)[:, 0]
+    return torch.where(rows == torch.arange(len(rows), device=rows.device), rows, drawn)
 
 
 class Caila(Method):
@@ -31,10 +53,16 @@ class Caila(Method):
 
     The score is the cosine between the mixed image feature and the mean of three prompts.
 
-    Departures: adapters start as the identity and use GELU, as I2CD's do here. The donor of a
-    concept shift shares the image's other label, where the release takes any with the new one.
-    The prefix's tokens train too, the LayerNorm before the first image block does not, and names
-    are reworded only by `text.aliases`.
+    Departures, with the settings that undo them:
+
+    - Adapters start as the identity and use GELU, as I2CD's do here (`random_adapters`).
+    - A concept shift's donor is the image's partner, and so shares its other label (`any_donor`).
+      A method sees only the batch and its partners, so the new label is always the partner's, and
+      the donor one of those images. The release draws both from all the training set.
+    - The prefix's tokens train with the rest of the table (`freeze_prefix`).
+    - The LayerNorm before the first image block is frozen, so that lower blocks can be cached
+      (`tune_first_norm`).
+    - Names are not reworded, as the release's list suits only its benchmarks (`text.aliases`).
     """
 
     settings_type = CailaSettings
@@ -62,6 +90,20 @@ class Caila(Method):
                 module.requires_grad_(True)
             for encoder in (image, text):
                 encoder.get_submodule("projection").requires_grad_(True)
+        if settings.tune_first_norm:
+            if tower.frozen_depth:
+                raise InputError(
+                    "method.tune_first_norm cannot reach below frozen blocks. "
+                    "Set backbone.tuned_blocks=0."
+                )
+            tower.encoder.model.pre_layrnorm.requires_grad_(True)
+        if settings.random_adapters:
+            for adapter in [module for module in self.modules() if isinstance(module, Adapter)]:
+                adapter.randomise(QuickGelu())
+        if settings.freeze_prefix:
+            text = self.text.encoder
+            length = len(text.opening) + len(text.token_ids("a photo of a"))
+            text.model.get_input_embeddings().register_forward_hook(partial(_detach_prefix, length))
 
     def embed_concepts(self) -> Embeddings:
         attributes = [f"a photo of a {name} object" for name in self._attributes]
@@ -90,7 +132,11 @@ class Caila(Method):
         draw = torch.rand(batch.size, device=own.device) / self.settings.shift
         attribute = torch.where(draw < 0.5, batch.same_object.rows, own)
         object_ = torch.where((draw >= 0.5) & (draw < 1), batch.same_attribute.rows, own)
-        return attribute, object_, torch.where(draw < 0.5, attribute, object_)
+        pair = torch.where(draw < 0.5, attribute, object_)
+        if self.settings.any_donor:
+            attribute = _any_donors(batch.attributes, attribute)
+            object_ = _any_donors(batch.objects, object_)
+        return attribute, object_, pair
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         rows, tokens, prompts = (

@@ -25,8 +25,8 @@ class CaNet(Method):
 
     With P = (1 + cosine) / 2, the score is (1 - alpha) * P_pair + alpha * P_attribute * P_object.
 
-    Departure: the release's initialisation overwrites its word vectors with noise. Here they are
-    kept; `text.words = []` starts them at random.
+    Departure: the release's initialisation overwrites its word vectors with noise, which is a
+    slip. Here they are kept; `text.words = []` starts them at random.
     """
 
     settings_type = CaNetSettings

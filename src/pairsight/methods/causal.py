@@ -21,6 +21,8 @@ class CausalSettings(Settings):
     invertibility: NonNegativeFloat = 100.0
     independence: NonNegativeFloat = 0.0045
     label_independence: NonNegativeFloat = 450.0
+    undivided_score: bool | None = None
+    """Leave out the score's divisor, as the release does."""
 
 
 class Causal(Method):
@@ -30,7 +32,8 @@ class Causal(Method):
     -(D_a + D_o + pair_weight * D_pair) / (1 + pair_weight).
 
     Departures: the release computes one of the two label-independence terms and never adds it;
-    here both count. The score's divisor keeps its gaps below the protocol's end bias of 1,000.
+    here both count. The score's divisor keeps its gaps below the protocol's end bias of 1,000;
+    `undivided_score` drops it.
     """
 
     settings_type = CausalSettings
@@ -76,7 +79,8 @@ class Causal(Method):
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
         cores = torch.add(*by_pair(images["attribute"], images["object"], pairs))
         weight = self.settings.pair_weight
-        return (cores - weight * squared_distances(images["pair"], prototypes)) / (1 + weight)
+        scores = cores - weight * squared_distances(images["pair"], prototypes)
+        return scores if self.settings.undivided_score else scores / (1 + weight)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         settings, spaces = self.settings, self.spaces(batch.features)

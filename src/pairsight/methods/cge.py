@@ -25,6 +25,9 @@ class Cge(Method):
 
     The score is the dot product of the image feature with that unit vector. The graph needs the
     list of candidates, unseen ones included, but none of their images.
+
+    Departure: the recipe freezes the backbone, so that features can be cached. The release's
+    form is `backbone.tune = "weights"`, with `training.backbone_learning_rate = 5e-6`.
     """
 
     settings_type = CgeSettings

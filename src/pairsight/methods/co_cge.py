@@ -16,6 +16,9 @@ class CoCge(CosineWithMargins):
 
     In the closed world the graph needs the list of candidates. In the open world it holds every
     pair, and an unseen pair's messages are weighted by its feasibility.
+
+    Departure: the recipe freezes the backbone, so that features can be cached. The release's
+    form is `backbone.tune = "weights"`, with `training.backbone_learning_rate = 5e-6`.
     """
 
     @classmethod

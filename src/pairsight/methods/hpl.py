@@ -1,11 +1,11 @@
 """HPL: "Hierarchical Prompt Learning" (Wang et al., IJCAI 2023)."""
 
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pairsight.core.batch import ImageFeatures
+from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.methods.csp import Csp, PromptSettings
 from pairsight.methods.interface import Context, Embeddings
 from pairsight.nn.concepts import ConceptTables, by_pair
@@ -15,13 +15,16 @@ class HplSettings(PromptSettings):
     """The `[method]` table for HPL."""
 
     alpha: float = Field(default=0.5, ge=0, le=1)
+    primitive_weight: NonNegativeFloat | None = None
+    """The weight of the attribute and object losses. By default, 1."""
 
 
 class Hpl(Csp):
     """CSP with two more prompts: "<attribute> thing" and "the <object>".
 
     The score is (1 - alpha) * pair + alpha * (attribute + object), each 100 * cosine. The loss
-    weighs the three cross-entropies equally, which is our choice.
+    weighs the three cross-entropies equally, which is our choice, as we could not check the
+    authors' weights. `primitive_weight` changes it.
     """
 
     settings_type = HplSettings
@@ -49,3 +52,7 @@ class Hpl(Csp):
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
         primitives = torch.add(*by_pair(images["attribute"], images["object"], pairs))
         return torch.lerp(super().score(images, prototypes, pairs), primitives, self.settings.alpha)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        weight = self.settings.primitive_weight
+        return self.classification_losses(batch, 1.0, 1.0 if weight is None else weight)

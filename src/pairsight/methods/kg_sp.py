@@ -16,8 +16,11 @@ class KgSp(Method):
 
     Its knowledge is a table of each pair's feasibility, which the recipe's `[feasibility]` gives.
 
-    Departures: without a table of ConceptNet scores, feasibility comes from word vectors. The
-    threshold is chosen on validation data, and seen pairs are never filtered.
+    Departures: the recipe freezes the backbone, so that features can be cached. The release's
+    form is `backbone.tune = "weights"`, with `training.backbone_learning_rate = 5e-6`.
+    Without ConceptNet's scores in `feasibility.table`, feasibility comes from word vectors. The
+    threshold is chosen on validation data and seen pairs are never filtered. Neither can be
+    changed, because one filter serves every method.
     """
 
     scores_are = "probabilities"

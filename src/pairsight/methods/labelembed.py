@@ -16,13 +16,15 @@ class LabelEmbedSettings(Settings):
 
     width: PositiveInt = 300
     margin: PositiveFloat = 0.5
+    plain_distance: bool | None = None
+    """Score by the distance itself, as the original does."""
 
 
 class LabelEmbed(Method):
     """Maps images and pairs of word vectors into one space, by a triplet loss.
 
-    The score is minus the squared distance, as in the czsl release. The original's plain distance
-    ranks pairs the same.
+    Departure: the score is minus the squared distance, as in the czsl release. The original's
+    `plain_distance` ranks pairs the same, but has another bias curve.
     """
 
     settings_type = LabelEmbedSettings
@@ -41,7 +43,8 @@ class LabelEmbed(Method):
         return {"pair": self.image(features.pooled).relu()}
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
-        return -squared_distances(images["pair"], prototypes)
+        squares = squared_distances(images["pair"], prototypes)
+        return -squares.clamp_min(0).sqrt() if self.settings.plain_distance else -squares
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         negatives = other_labels(batch.pairs, len(self.seen_pairs))

@@ -38,7 +38,8 @@ class ProtoProp(Method):
     The score is the image feature's dot product with a pair's node after two linear graph
     convolutions. The graph and the loss need the list of candidates.
 
-    Departure: the checkpoint is chosen by validation AUC, as for every method, not by HM.
+    Departure: the checkpoint is chosen by validation AUC, not by HM. That cannot be changed,
+    because one rule of selection serves every method.
     """
 
     settings_type = ProtoPropSettings

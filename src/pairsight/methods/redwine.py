@@ -27,8 +27,8 @@ class RedWine(Method):
 
     Departures: both public releases compose the true pair for negative samples too, which makes
     the targets noise. Here a negative gets another seen pair, as the paper intends. The SVMs use
-    one cost unless `svm_costs` lists several, as the release's search does, and they are fitted
-    on a sample of about 4,000 training images.
+    one cost, for speed, unless `svm_costs` lists several, as the release's search does. They are
+    fitted on about 4,000 training images, because `preview` shows a method no more than that.
     """
 
     settings_type = RedWineSettings

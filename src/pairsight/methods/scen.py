@@ -3,11 +3,11 @@
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy, normalize, pairwise_distance
 
-from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.batch import Batch, ImageFeatures, Partners
 from pairsight.core.settings import Settings
-from pairsight.methods.interface import Context, Embeddings, Method
+from pairsight.methods.interface import Context, Embeddings, Method, Needs
 from pairsight.nn.concepts import ConceptTables, squared_distances
 from pairsight.nn.heads import head
 
@@ -21,6 +21,8 @@ class ScenSettings(Settings):
     auxiliary: NonNegativeFloat = 1.0
     contrast: NonNegativeFloat = 51.0
     negatives: PositiveInt = 10
+    contrast_partners: bool | None = None
+    """Contrast with partners drawn from all the training set, as in the release."""
 
 
 class Scen(Method):
@@ -29,11 +31,17 @@ class Scen(Method):
     The score is the cosine between linear maps of those two embeddings and of two word vectors.
 
     Departures: the release's auxiliary logits have a column per pair while its targets are
-    primitives; here both are primitives. Contrasting images come from the batch, not from all the
-    training set. Like the release, this has none of the paper's generator.
+    primitives, which is a slip; here both are primitives. Contrasting images come from the batch,
+    at a third of the cost of `contrast_partners`. A batch holds only one partner of each kind, and
+    it differs in the other label, so that one negative then counts `negatives` times. The paper's
+    generator cannot be selected: the release, which this follows, has none.
     """
 
     settings_type = ScenSettings
+
+    @classmethod
+    def needs(cls, settings: ScenSettings) -> Needs:
+        return Needs(partners=bool(settings.contrast_partners))
 
     def __init__(self, settings: ScenSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -65,17 +73,29 @@ class Scen(Method):
         hinges = (gaps + self.settings.margin).relu().sum(1)
         return (hinges * found).sum() / found.sum().clamp_min(1) / len(points)
 
+    def _partner_contrast(self, points: Tensor, positives: Partners, negatives: Partners) -> Tensor:
+        own, found = points[: len(positives.rows)], positives.found & negatives.found
+        near, far = (pairwise_distance(own, points[p.rows]) for p in (positives, negatives))
+        hinges = self.settings.negatives * (near - far + self.settings.margin).relu()
+        return (hinges * found).sum() / found.sum().clamp_min(1) / len(own)
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         settings, spaces = self.settings, self.spaces(batch.features)
         attributes, objects = batch.attributes, batch.objects
 
         def classify(space: str, prototypes: Tensor, labels: Tensor) -> Tensor:
-            return cross_entropy(settings.scale * spaces[space] @ prototypes.T, labels)
+            logits = settings.scale * spaces[space][: batch.size] @ prototypes.T
+            return cross_entropy(logits, labels[: batch.size])
 
         auxiliary = 0.4 * classify("attribute", self.words.attributes, attributes)
         auxiliary = auxiliary + 0.6 * classify("object", self.words.objects, objects)
-        contrast = self._contrast(spaces["attribute"], attributes, objects)
-        contrast = contrast + self._contrast(spaces["object"], objects, attributes)
+        if settings.contrast_partners and batch.same_attribute and batch.same_object:
+            partners = batch.same_attribute, batch.same_object
+            contrast = self._partner_contrast(spaces["attribute"], *partners)
+            contrast = contrast + self._partner_contrast(spaces["object"], *partners[::-1])
+        else:
+            contrast = self._contrast(spaces["attribute"], attributes, objects)
+            contrast = contrast + self._contrast(spaces["object"], objects, attributes)
         return {
             "pair": classify("pair", self.embed_pairs({}, self.seen_pairs), batch.pairs),
             "auxiliary": settings.auxiliary * auxiliary,

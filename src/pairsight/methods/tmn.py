@@ -1,14 +1,14 @@
 """TMN: "Task-Driven Modular Networks" (Purushwalkam et al., ICCV 2019), after the czsl release."""
 
 import torch
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method
-from pairsight.nn.concepts import ConceptTables
+from pairsight.nn.concepts import ConceptTables, other_labels
 
 _VALUES_PER_PASS = 2**22
 
@@ -20,6 +20,11 @@ class TmnSettings(Settings):
     modules: PositiveInt = 24
     module_width: PositiveInt = 16
     negatives: PositiveInt = 600
+    negatives_per_image: bool | None = None
+    """Each image draws its own negatives, with replacement, as in the release."""
+    gating_rate_scale: PositiveFloat | None = None
+    """The gating network's learning rate, as a multiple of the common one."""
+    freeze_words: bool | None = None
 
 
 class _Layer(nn.Module):
@@ -40,9 +45,11 @@ class _Layer(nn.Module):
 class Tmn(Method):
     """Scores an image and a pair by three layers of small modules, wired by the pair's gates.
 
-    Departure: with more seen pairs than `negatives`, a batch shares one sample of them, where the
-    release draws a sample for each image. With fewer, it uses them all. The release's settings
-    differ by data set; here the gates and word vectors always train, at the common rate.
+    Departures: a batch shares one sample of `negatives` seen pairs, or uses them all if there are
+    fewer, which bounds the cost of a step. `negatives_per_image` draws as the release does, though
+    BatchNorm still sees each drawn pair once with every image. The release's settings differ by
+    data set, so the gates and word vectors train at the common rate. Its UT-Zappos settings are
+    `gating_rate_scale = 100`, `freeze_words = true` and `module_width = 300`.
     """
 
     settings_type = TmnSettings
@@ -50,7 +57,10 @@ class Tmn(Method):
     def __init__(self, settings: TmnSettings, context: Context) -> None:
         super().__init__(settings, context)
         modules, width = settings.modules, settings.module_width
-        self.words = ConceptTables(*context.word_vectors(settings.width))
+        vectors = context.word_vectors(settings.width)
+        self.words = ConceptTables(*vectors, trained=not settings.freeze_words)
+        if settings.gating_rate_scale:
+            self.rate_scales = (("gating", settings.gating_rate_scale),)  # type: ignore[misc]
         first = nn.Linear(2 * settings.width, 64, bias=False)
         last = nn.Linear(64, (2 * modules + 1) * modules, bias=False)
         nn.init.normal_(first.weight, std=0.1)
@@ -85,9 +95,19 @@ class Tmn(Method):
             [self._run(images["modules"], gates) for gates in prototypes.split(step)], 1
         )
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        sample = torch.randperm(len(self.seen_pairs))[: self.settings.negatives].to(batch.pairs)
-        shown, places = torch.cat([batch.pairs, sample]).unique(return_inverse=True)
+    def _score_sample(self, batch: Batch, sample: Tensor) -> tuple[Tensor, Tensor]:
+        """Score each distinct pair of a sample once, and give every entry's column."""
+        shown, places = sample.unique(return_inverse=True)
         gates = self.embed_pairs({}, self.seen_pairs[shown])
-        scores = self._run(self.embed_images(batch.features, {})["modules"], gates)
+        return self._run(self.embed_images(batch.features, {})["modules"], gates), places
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        seen, count = len(self.seen_pairs), self.settings.negatives
+        if self.settings.negatives_per_image:
+            own = batch.pairs[:, None]
+            sample = torch.cat([own, other_labels(own.repeat(1, count), seen)], 1)
+            scores, places = self._score_sample(batch, sample)
+            return {"pair": cross_entropy(scores.gather(1, places), torch.zeros_like(batch.pairs))}
+        sample = torch.cat([batch.pairs, torch.randperm(seen)[:count].to(batch.pairs)])
+        scores, places = self._score_sample(batch, sample)
         return {"pair": cross_entropy(scores, places[: batch.size])}

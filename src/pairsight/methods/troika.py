@@ -22,6 +22,8 @@ class TroikaSettings(PromptSettings):
     traction_layers: PositiveInt = 2
     traction_dropout: float = Field(default=0.0, ge=0, lt=1)
     primitive_weight: NonNegativeFloat = 1.0
+    repeat_token_norm: bool | None = None
+    """Normalise the tokens twice for attributes and three times for objects, as in the release."""
 
 
 class _Traction(nn.Module):
@@ -49,9 +51,9 @@ class Troika(Method):
 
     The score is 100 * cos(pair) + p(attribute) * p(object).
 
-    Departures from the release, which seem unintended there: dropout and BatchNorm stay in
-    training mode after the first validation, and the tokens are normalised once, not once more
-    for each branch.
+    Departures from the release, which seem unintended there: the tokens are normalised once,
+    unless `repeat_token_norm` is set. Dropout and BatchNorm stay in training mode after the first
+    validation; the release's loop forgets to restore it, and the loop is not a method's to change.
     """
 
     settings_type = TroikaSettings
@@ -108,9 +110,11 @@ class Troika(Method):
 
     def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
         tokens = self.token_norm(features.tokens)
-        images = {
-            k: self._logits(h(features.pooled), tokens, concepts[k]) for k, h in self.heads.items()
-        }
+        images, branch_tokens = {}, tokens
+        for kind, head in self.heads.items():
+            if self.settings.repeat_token_norm:
+                branch_tokens = self.token_norm(branch_tokens)
+            images[kind] = self._logits(head(features.pooled), branch_tokens, concepts[kind])
         return images | {"pair": features.pooled, "tokens": tokens}
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
