@@ -27,18 +27,18 @@ pytestmark = pytest.mark.parametrize(
 @pytest.fixture(scope="module")
 def trained(train_tiny, tmp_path_factory):
     rows = draw_diagonal_set(tmp_path_factory.mktemp("diagonal") / "images")
-    return cache(lambda name: train_tiny(tmp_path_factory.mktemp("run"), name, data=rows))
+    # CoOp's prefix acts only through the frozen tower, and needs more and smaller steps.
+    changes = {"coop": {"training.epochs": 40, "training.learning_rate": 0.001}}
+    return cache(
+        lambda name: train_tiny(tmp_path_factory.mktemp("run"), name, changes.get(name), data=rows)
+    )
 
 
 def test_it_learns_unseen_pairs(trained, name):
-    history = trained(name).folder.read_history()
-    if name == "coop":
-        # A shared prefix alone cannot teach a CLIP with random weights what the names mean.
-        assert history[-1]["loss"] < history[0]["loss"]
-    else:
-        result = trained(name).evaluate("test", "open")
-        assert result.best_seen > 40  # Chance is 1 in 30.
-        assert result.best_unseen > 45  # Chance is 1 in 6.
+    result = trained(name).evaluate("test", "open")
+    # Chance is 1 in 30. A shared prefix can teach a random CLIP only part of what the names mean.
+    assert result.best_seen > (12 if name == "coop" else 40)
+    assert result.best_unseen > 45  # Chance is 1 in 6.
 
 
 def test_exactly_the_trainable_parameters_get_gradients(trained, name):
