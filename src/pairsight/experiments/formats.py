@@ -114,7 +114,7 @@ def _csv(table: TableResult) -> str:
 def _plot(table: TableResult, key: str, values: list[object], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(5.5, 3.6), layout="constrained")
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     rows = table.rows[-len(values) :]
     for name in _keys(table):
@@ -125,7 +125,7 @@ def _plot(table: TableResult, key: str, values: list[object], path: Path) -> Non
     axes.set_xticks(range(len(values)), list(map(str, values)), parse_math=False)
     axes.set_xlabel(key, parse_math=False)
     axes.set_ylabel("percent")
-    axes.legend(frameon=False)
+    figure.legend(loc="outside right upper", frameon=False)
     with replacing(path) as partial:
         figure.savefig(partial, format="png", dpi=150)
 
