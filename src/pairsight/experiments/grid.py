@@ -24,6 +24,8 @@ class Row(Settings):
     """At most this many, for a slow row."""
     published: str | None = None
     """The paper's name for this row, in `published.toml`. By default, the label."""
+    published_in: str | None = None
+    """The paper's table for this row, in place of the grid's."""
 
 
 class Sweep(Settings):
@@ -42,8 +44,8 @@ class Grid(Settings):
     split: Literal["val", "test"] = "test"
     worlds: list[World] = Field(default=["closed"], min_length=1)
     figures: list[str] = Field(default=["auc", "best_seen", "best_unseen", "best_hm"], min_length=1)
-    published: str | None = None
-    """The paper's table, in `published.toml`."""
+    published: str | list[str] | None = None
+    """The paper's table, in `published.toml`. Of several, a row takes the first that has it."""
     set: dict[str, Any] = Field(default_factory=dict)
     rows: list[Row] = Field(default_factory=list)
     sweep: Sweep | None = None
@@ -57,6 +59,11 @@ class Grid(Settings):
             Row(label=f"{name} = {v}", recipe=sweep.recipe, set={sweep.key: v})
             for v in sweep.values
         ]
+
+    def published_tables(self, row: Row) -> list[str]:
+        """Return the papers' tables in which to look for a row, in order."""
+        tables = row.published_in or self.published or []
+        return [tables] if isinstance(tables, str) else tables
 
     def overrides(self, row: Row) -> dict[str, Any]:
         """Return a row's settings on top of the table's."""

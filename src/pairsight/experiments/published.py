@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 from pairsight.data.dataset import Dataset
+from pairsight.experiments.grid import Grid, Row
 from pairsight.inference.recipe_files import read_toml
 
 # Attributes, objects and seen pairs. They identify a benchmark wherever its folder is.
@@ -27,3 +28,18 @@ def published_figures(
         for name, row in rows.items()
     }
     return (entry["source"] if rows else None), figures
+
+
+def figures_for_row(
+    grid: Grid, row: Row, benchmark: str | None
+) -> tuple[str | None, dict[str, float]]:
+    """Return the source and figures of the first table that fills any of a row's cells.
+
+    Tables are never mixed in a row, since their figures come from different models.
+    """
+    shown = {f"{world}.{figure}" for world in grid.worlds for figure in grid.figures}
+    for table in grid.published_tables(row):
+        source, rows = published_figures(table, benchmark)
+        if shown & (figures := rows.get(row.published or row.label, {})).keys():
+            return source, figures
+    return None, {}

@@ -10,11 +10,12 @@ from typing import Any
 from pairsight.core.console import duration, say
 from pairsight.core.errors import InputError, InterruptedRunError, PairsightError, first_line
 from pairsight.core.files import write_json
+from pairsight.data.dataset import Dataset
 from pairsight.data.sources import read_data
 from pairsight.data.verification import add_digests
 from pairsight.experiments.grid import Grid, load_grid, recipe_for
 from pairsight.experiments.probes import PROBES, probe_spaces
-from pairsight.experiments.published import benchmark_name, published_figures
+from pairsight.experiments.published import benchmark_name, figures_for_row
 from pairsight.inference.assessment import Assessment
 from pairsight.inference.model import load
 from pairsight.inference.recipe import Recipe
@@ -24,6 +25,10 @@ from pairsight.metrics import Metrics
 from pairsight.training.run import train
 
 _TOP_K = {"auc_top2": 2, "auc_top3": 3}
+_DECIDE_FEATURES = {
+    *("name", "size", "area", "fit", "crop_fraction", "interpolation"),
+    *("pooled_blocks", "tuned_blocks"),
+}
 
 
 @dataclass
@@ -85,23 +90,96 @@ def _jobs(recipe: str, overrides: Overrides, seeds: int, data_key: str, out: Pat
     ]
 
 
-def _announce(plans: list[list[_Job]]) -> None:
-    jobs = {job.folder.path: job for jobs in plans for job in jobs}.values()
-    waiting = [job for job in jobs if job.seconds is None]
-    pace: dict[Path, list[float]] = {}
-    for job in jobs:
-        if job.seconds is not None:
-            pace.setdefault(job.folder.path.parent, []).append(job.seconds)
-    timed = [
-        statistics.mean(pace[j.folder.path.parent]) for j in waiting if j.folder.path.parent in pace
+def _distinct(plans: list[list[_Job]]) -> list[_Job]:
+    return list({job.folder.path: job for jobs in plans for job in jobs}.values())
+
+
+def _passes(recipe: Recipe, epochs: int, data: Dataset) -> int:
+    """Count the training images of some epochs. Rows that are not yet split all count."""
+    images = sum(record.split in (None, "train") for record in data.records)
+    return epochs * (images + (len(data.records) if recipe.training.refit else 0))
+
+
+def _runs_backbone(recipe: Recipe) -> bool:
+    return recipe.backbone.tune != "none" or recipe.backbone.augmentation != "none"
+
+
+def _workload(waiting: list[_Job], data: Dataset) -> list[str]:
+    """Bound the work from the recipes alone, so that no model has to be loaded."""
+    recipes = [job.recipe for job in waiting]
+    epochs = sum(recipe.training.epochs for recipe in recipes)
+    passes = [_passes(recipe, recipe.training.epochs, data) for recipe in recipes]
+    slow = sum(n for n, recipe in zip(passes, recipes, strict=True) if _runs_backbone(recipe))
+    share = f"{slow:,} of them through a backbone" if slow else "all on cached features"
+    lines = [
+        f"The rest take up to {epochs:,} epochs in all: {sum(passes):,} image passes, {share}."
     ]
-    epochs = sum(job.recipe.training.epochs for job in waiting)
-    line = f"{len(jobs) - len(waiting)} of {len(jobs)} runs are finished."
-    if waiting:
-        line += f" The rest take up to {epochs:,} epochs in all."
+    cached = {
+        recipe.backbone.model_dump_json(include=_DECIDE_FEATURES)
+        for recipe in recipes
+        if recipe.backbone.tune == "none" or recipe.backbone.tuned_blocks
+    }
+    if cached:
+        each = f" for each of {len(cached)} backbone settings" if len(cached) > 1 else ""
+        lines.append(f"Up to {len(data.records):,} images need features{each}, unless cached.")
+    return lines
+
+
+def _pace(job: _Job, data: Dataset) -> tuple[float, float] | None:
+    """Return a finished run's seconds in all and per image pass, less the one-off extraction."""
+    try:
+        history = job.folder.read_history()
+    except InputError:  # An estimate is no reason to stop a table.
+        return None
+    if not history or not (passes := _passes(job.recipe, len(history), data)):
+        return None
+    # The history leaves out a refit.
+    seconds = (job.seconds if job.recipe.training.refit else None) or history[-1]["seconds"]
+    return seconds, seconds / passes
+
+
+def _time_left(waiting: list[_Job], finished: list[_Job], data: Dataset) -> list[str]:
+    """Time runs by their other seeds or, failing that, by rows that use the backbone alike."""
+
+    def kind(recipe: Recipe) -> object:
+        return recipe.backbone if _runs_backbone(recipe) else None
+
+    paces = [(job, pace) for job in finished if (pace := _pace(job, data))]
+    timed, guessed = [], []
+    for job in waiting:
+        row, recipe = job.folder.path.parent, job.recipe
+        if seeds := [seconds for done, (seconds, _) in paces if done.folder.path.parent == row]:
+            timed.append(statistics.mean(seeds))
+        elif rates := [rate for done, (_, rate) in paces if kind(done.recipe) == kind(recipe)]:
+            passes = _passes(recipe, recipe.training.epochs, data)
+            guessed.append((passes * min(rates), passes * max(rates)))
+    lines = []
     if timed:
-        line += f" Going by their other seeds, {len(timed)} of them take {duration(sum(timed))}."
-    say(line)
+        lines.append(
+            f"Going by their other seeds, {len(timed)} of them take {duration(sum(timed))}."
+        )
+    if guessed:
+        span = " to ".join(dict.fromkeys(duration(sum(end)) for end in zip(*guessed, strict=True)))
+        lines.append(
+            f"At the pace of other rows, a rough guide, {len(guessed)} of them take {span} "
+            "if none stops early."
+        )
+    if untimed := len(waiting) - len(timed) - len(guessed):
+        lines.append(f"The time of {untimed} of them is unknown until a similar run finishes.")
+    return lines
+
+
+def _announce(plans: list[list[_Job]], data: Dataset, first: bool = False) -> None:
+    jobs = _distinct(plans)
+    finished: list[_Job] = []
+    waiting: list[_Job] = []
+    for job in jobs:
+        (waiting if job.seconds is None else finished).append(job)
+    lines = [f"{len(finished)} of {len(jobs)} runs are finished."]
+    if waiting:
+        lines += _workload(waiting, data) if first else [f"That leaves {len(waiting)}."]
+        lines += _time_left(waiting, finished, data)
+    say(" ".join(lines))
 
 
 def _figures(job: _Job, data: Path, grid: Grid) -> dict[str, float]:
@@ -128,19 +206,44 @@ def _figures(job: _Job, data: Path, grid: Grid) -> dict[str, float]:
     return figures
 
 
-def _recipe_notes(plans: list[list[_Job]], overrides: Overrides) -> list[str]:
+def _recipe_notes(plans: list[list[_Job]]) -> list[str]:
     recipes = [jobs[0].recipe for jobs in plans if jobs]
     notes = [f"Backbone: {', '.join(sorted({recipe.backbone.name for recipe in recipes}))}."]
     words = {source for recipe in recipes for source in recipe.text.words}
     if models := sorted(source for source in words if not Path(source).expanduser().is_file()):
         notes.append(f"{', '.join(models)} stands in for word vectors.")
-    if overrides:
-        notes.append(
-            "Changed, where a row does not set it: "
-            + ", ".join(f"{k} = {v}" for k, v in overrides.items())
-            + "."
-        )
     return notes
+
+
+def _spelled(changes: Overrides) -> str:
+    return ", ".join(
+        f"{key} = {value if isinstance(value, str) else json.dumps(value, default=str)}"
+        for key, value in changes.items()
+    )
+
+
+def _change_notes(grid: Grid, overrides: Overrides) -> list[str]:
+    """State every setting that is not the recipe's. A sweep's are in its labels."""
+    own = flattened(grid.set)
+    # The grid's value wins, also where one of the two writes `epochs` for `training.epochs`.
+    shared = {
+        key: value
+        for key, value in overrides.items()
+        if not any(key.endswith(f".{other}") or other.endswith(f".{key}") for other in own)
+    } | own
+    labels: dict[str, list[str]] = {}
+    for row in grid.rows:
+        if row.recipe is not None and (changes := _spelled(flattened(row.set))):
+            labels.setdefault(changes, []).append(row.label)
+    notes = [f"Changed, where a row does not set it: {_spelled(shared)}."] if shared else []
+    return notes + [f"Changed for {'; '.join(rows)}: {what}." for what, rows in labels.items()]
+
+
+def _source_notes(labels: dict[str, list[str]]) -> list[str]:
+    """Name each paper's table and, if there are several, the rows that it gave."""
+    if len(labels) == 1:
+        return [f"Paper: {source}." for source in labels]
+    return [f"Paper, for {'; '.join(rows)}: {source}." for source, rows in labels.items()]
 
 
 def reproduce(
@@ -167,14 +270,15 @@ def reproduce(
         sorted((r.digest.hex(), *r.pair, r.split or "", r.group or "") for r in dataset.records)
     )
     benchmark = benchmark_name(dataset)
-    source, published = published_figures(grid.published, benchmark)
 
+    sources: dict[str, list[str]] = {}
     results: list[RowResult] = []
     plans: list[list[_Job]] = []
     for row in grid.rows + grid.sweep_rows():
-        results.append(
-            RowResult(row.label, published=published.get(row.published or row.label, {}))
-        )
+        source, published = figures_for_row(grid, row, benchmark)
+        if source:
+            sources.setdefault(source, []).append(row.label)
+        results.append(RowResult(row.label, published=published))
         plans.append([])
         if row.recipe is None:
             results[-1].label += " (not implemented)"
@@ -189,12 +293,16 @@ def reproduce(
         chosen = plans[-1][0].recipe
         if chosen.method_type.needs(chosen.method_settings).candidates:
             results[-1].label += " (given the candidates)"
-    _announce(plans)
+    _announce(plans, dataset, first=True)
     for result, jobs in zip(results, plans, strict=True):
         try:
             for job in jobs:
                 say(f"{result.label}, seed {job.recipe.seed}.")
+                is_new = job.seconds is None
                 result.seeds.append(_figures(job, data, grid))
+                if is_new:
+                    alive = [p for r, p in zip(results, plans, strict=True) if not r.failure]
+                    _announce(alive, dataset)
         except InterruptedRunError as error:
             raise InterruptedRunError(
                 "Stopped and saved. Run the same command to go on."
@@ -205,7 +313,7 @@ def reproduce(
             result.failure = f"{type(error).__name__}: {first_line(error)}."
         if result.failure:
             say(f"{result.label} cannot run: {result.failure}")
-    notes = [*grid.notes, *_recipe_notes(plans, overrides)]
-    notes += [f"Paper: {source}."] if source else []
+    notes = [*grid.notes, *_recipe_notes(plans), *_change_notes(grid, overrides)]
+    notes += _source_notes(sources)
     name = Path(table).stem if Path(table).is_file() else table.replace("/", "-")
     return TableResult(name, grid, results, notes)
