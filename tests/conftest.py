@@ -70,6 +70,7 @@ def tiny_settings(models):
         "tmn": narrow | {"method.modules": 4},
         "protoprop": narrow | {"backbone.augmentation": "none", "backbone.tune": "none"},
         "kg-sp": pooled | {"feasibility.words": [], "training.learning_rate": 0.001},
+        "blend": shared | {"training.learning_rate": 0.005, "method.hidden": 32},
         "linear": shared | {"training.learning_rate": 0.01},
         "deca": shared
         | {

@@ -75,6 +75,9 @@ def test_a_moved_run_scores_as_it_did_in_training(trained, name, tmp_path, toy_r
     model = trained(name)
     moved = pairsight.load(shutil.copytree(model.folder.path, tmp_path / "moved"))
     kept = model.folder.read_history()[model.manifest.best_epoch - 1]["validation"]
-    assert moved.evaluate("val").best_hm_bias == pytest.approx(kept["best_hm_bias"], abs=1e-5)
+    if model.manifest.mix is None:
+        assert moved.evaluate("val").best_hm_bias == pytest.approx(kept["best_hm_bias"], abs=1e-5)
+    else:
+        assert moved.network.method.mix.tolist() == list(model.manifest.mix.values())
     paths = [record.path for record in toy_records[::40]]
     assert moved.predict(paths, top_k=3) == model.predict(paths, top_k=3)

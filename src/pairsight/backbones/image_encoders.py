@@ -55,6 +55,11 @@ class ImageEncoder(Pretrained):
         mean = tokens[:, self.class_tokens :].mean(1)
         return torch.cat([tokens[:, 0], mean], 1) if self.class_tokens else mean
 
+    def spread(self, hidden: Tensor) -> Tensor:
+        """Return the standard deviation over the patches, which tells of texture."""
+        patches = self.tokens(hidden)[:, self.class_tokens :].float()
+        return ((patches - patches.mean(1, keepdim=True)).square().mean(1) + 1e-8).sqrt()
+
 
 class _Timm(ImageEncoder):
     def __init__(self, model: Any) -> None:

@@ -1,9 +1,11 @@
 """An image model cut in two: a frozen part whose outputs can be cached, and a trained part.
 
 The frozen part's outputs are called taps: `pooled` (the model's own feature), `summary<k>`
-(class token and mean patch after block k) and `hidden<k>` (all of block k's output).
+(class token and mean patch after block k), `spread<k>` (the patches' standard deviation),
+`hidden<k>` (all of block k's output) and `colours<n>` (a histogram with n bins a channel).
 """
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Annotated, Literal, Self
@@ -14,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from pairsight.backbones.adapters import AdapterSets, ParallelAdapters
+from pairsight.backbones.colours import colour_histogram
 from pairsight.backbones.image_encoders import load_image_encoder
 from pairsight.backbones.weights import Weights
 from pairsight.core.batch import ImageFeatures
@@ -36,6 +39,10 @@ class BackboneSettings(Settings):
     interpolation: Literal["model", "bilinear", "bicubic"] = "model"
     pooled_blocks: int = Field(default=0, ge=0)
     """Join the summaries of this many evenly spaced blocks. 0 takes the model's own feature."""
+    spread: bool = False
+    """Add the patches' standard deviation to each of those summaries."""
+    colour_bins: int = Field(default=0, ge=0, le=10)
+    """Add a colour histogram with this many bins a channel. 0 adds none."""
     standardise: bool = False
     tune: Literal["none", "adapters", "weights"] = "none"
     tuned_blocks: int = Field(default=0, ge=0)
@@ -113,6 +120,19 @@ class ImageTower(nn.Module):
             )
         self.preprocessing = replace(current, height=height, width=width)
 
+    def _pools(self, block: int) -> dict[str, Callable[[Tensor], Tensor]]:
+        """Return, by tap, the ways in which one block's output is summarised."""
+        spread = {f"spread{block}": self.encoder.spread} if self.settings.spread else {}
+        return {f"summary{block}": self.encoder.summary, **spread}
+
+    @property
+    def _frozen_summaries(self) -> list[str]:
+        return [tap for k in self.summarised if k <= self.frozen_depth for tap in self._pools(k)]
+
+    @property
+    def _colour_tap(self) -> str:
+        return f"colours{self.settings.colour_bins}"
+
     @torch.no_grad()
     def _measure_widths(self) -> None:
         shape = (1, self.preprocessing.height, self.preprocessing.width, 3)
@@ -121,8 +141,9 @@ class ImageTower(nn.Module):
         for number, block in enumerate(self.encoder.blocks(), 1):
             hidden = self.encoder.run(block, hidden)
             if number in self.summarised:
-                widths.append(self.encoder.summary(hidden).shape[1])
+                widths += [pool(hidden).shape[1] for pool in self._pools(number).values()]
         self.width: int = sum(widths) or self.encoder.pooled(hidden).shape[1]
+        self.width += self.settings.colour_bins**3
         self.token_width: int = self.encoder.tokens(hidden).shape[2]
         self.hidden_width: int = hidden.shape[-1]
         self.register_buffer("feature_mean", torch.zeros(self.width))
@@ -164,7 +185,7 @@ class ImageTower(nn.Module):
         """What the frozen part hands to the rest. Empty when no block is frozen."""
         if not self.frozen_depth:
             return []
-        taps = [f"summary{k}" for k in self.summarised if k <= self.frozen_depth]
+        taps = self._frozen_summaries + [self._colour_tap] * bool(self.settings.colour_bins)
         if self.frozen_depth < self.depth or self.gives_tokens:
             taps.append(f"hidden{self.frozen_depth}")
         if self.frozen_depth == self.depth and not self.summarised:
@@ -179,13 +200,14 @@ class ImageTower(nn.Module):
     def frozen(self, pixels: Tensor, taps: list[str]) -> dict[str, Tensor]:
         """Run as many blocks as the named taps need."""
         found: dict[str, Tensor] = {}
+        if self._colour_tap in taps:
+            found[self._colour_tap] = colour_histogram(pixels, self.settings.colour_bins)
         hidden = self._stem(pixels)
         for number, block in enumerate(self.encoder.blocks(), 1):
             if len(found) == len(taps):
                 break
             hidden = self.encoder.run(block, hidden)
-            if f"summary{number}" in taps:
-                found[f"summary{number}"] = self.encoder.summary(hidden)
+            found |= {tap: pool(hidden) for tap, pool in self._pools(number).items() if tap in taps}
             if f"hidden{number}" in taps:
                 found[f"hidden{number}"] = hidden
             if number == self.depth and "pooled" in taps:
@@ -210,7 +232,7 @@ class ImageTower(nn.Module):
         if PIXELS in inputs and self.frozen_depth:
             inputs = self.frozen(inputs[PIXELS], self.taps)
         hidden = inputs.get(f"hidden{self.frozen_depth}")
-        parts = [inputs[f"summary{k}"] for k in self.summarised if k <= self.frozen_depth]
+        parts = [inputs[tap] for tap in self._frozen_summaries]
         if self.frozen_depth < self.depth:
             hidden = self._stem(inputs[PIXELS]) if hidden is None else hidden.float()
             hidden = self._drop_tokens(hidden)
@@ -224,9 +246,15 @@ class ImageTower(nn.Module):
                 else:
                     hidden = self._run_tuned(block, hidden)
                 if number in self.summarised:
-                    parts.append(self.encoder.summary(hidden))
+                    parts += [pool(hidden) for pool in self._pools(number).values()]
             parts = parts or [self.encoder.pooled(hidden)]
-        pooled = (torch.cat(parts, 1) if parts else inputs["pooled"]).float()
+        parts = parts or [inputs["pooled"]]
+        if bins := self.settings.colour_bins:
+            cached = self._colour_tap in inputs
+            parts.append(
+                inputs[self._colour_tap] if cached else colour_histogram(inputs[PIXELS], bins)
+            )
+        pooled = (torch.cat(parts, 1) if len(parts) > 1 else parts[0]).float()
         if self.settings.standardise:
             pooled = (pooled - self.feature_mean) / self.feature_std
         if self.gives_tokens and hidden is not None:

@@ -115,6 +115,10 @@ class Network(nn.Module):
 
     def load_trained_state(self, state: Mapping[str, Tensor], source: object) -> None:
         """Load what `trained_state` returned."""
+        for name in self.method.sized_by_data:
+            buffer, stored = self.method.get_buffer(name), state.get(f"method.{name}")
+            if stored is not None and stored.ndim:
+                buffer.resize_(len(stored), *buffer.shape[1:])
         shapes = {name: value.shape for name, value in trained_state(self).items()}
         if shapes != {name: value.shape for name, value in state.items()}:
             raise InputError(

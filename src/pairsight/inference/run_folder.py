@@ -54,6 +54,8 @@ class Manifest(BaseModel):
     candidates: list[tuple[int, int]] | None = None
     """The pairs that the method was told of, if it needs them."""
     best_epoch: int = 0
+    mix: dict[str, float] | None = None
+    """The weights of the score's terms, for a method that has them fitted."""
     seconds: float = 0.0
     refit_seen: list[tuple[int, int]] | None = None
     feasibility_threshold: float | None = None

@@ -1,6 +1,6 @@
 """What a method is. Shapes use B images, A attributes, O objects, P pairs and D width."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -32,6 +32,23 @@ class Needs:
     """A call of `Method.preview` before training."""
     upper_blocks: bool = False
     """To run the tuned blocks itself. `ImageFeatures.tokens` is then their input."""
+    survey: bool = False
+    """A call of `Method.survey` after training."""
+    preview_all: bool = False
+    """That the preview holds every training image, not a sample."""
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """How the library may set the (T,) buffer `mix` of a method whose score is linear in it."""
+
+    terms: tuple[str, ...]
+    start: Tensor
+    """The weights to stay near when validation data says little."""
+    free: Tensor
+    """A mask of the weights that may change."""
+    fallbacks: dict[str, Tensor]
+    """Named weights to use instead, if they do better on validation data."""
 
 
 @dataclass(frozen=True)
@@ -80,10 +97,13 @@ class Method(nn.Module):
     """Settings that only `score` and `combine` read, so that they can change after training."""
     rate_scales: ClassVar[tuple[tuple[str, float], ...]] = ()
     """Names of parameters or submodules, with the share of the learning rate that they get."""
+    sized_by_data: ClassVar[tuple[str, ...]] = ()
+    """Names of buffers whose length is known only once they are filled."""
     scores_are: Literal["logits", "probabilities"] = "logits"
     has_normaliser = False
     """If true, `combine` gets `score` as log-probabilities over all the candidates."""
     seen_pairs: Tensor
+    mix: Tensor
 
     def __init__(self, settings: Any, context: Context) -> None:
         super().__init__()
@@ -101,6 +121,16 @@ class Method(nn.Module):
 
     def begin_epoch(self, epoch: int) -> None:
         """Prepare for an epoch, counted from 0. Keep any result in a buffer, for resuming."""
+
+    def survey(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """See every training image's final features and (B, 2) labels, in a random order.
+
+        The method and the batches are on the CPU, where every solver exists.
+        """
+
+    def mixing(self) -> Mixing | None:
+        """Describe the terms of the score, if their weights are to be fitted on validation data."""
+        return None
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Return named, already weighted terms. Their sum is minimised."""

@@ -1,25 +1,13 @@
 """Two linear classifiers: the baseline that any method should beat."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method
 from pairsight.nn.concepts import by_pair
-
-_BIAS_GAIN = 50
-
-
-class _Regression(nn.Linear):
-    """With centred features the bias alone must carry label frequencies, so it learns faster."""
-
-    def reset_parameters(self) -> None:
-        nn.init.zeros_(self.weight)
-        nn.init.zeros_(self.bias)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return input @ self.weight.T + _BIAS_GAIN * self.bias
+from pairsight.nn.heads import Regression
 
 
 class LinearHeads(Method):
@@ -27,8 +15,8 @@ class LinearHeads(Method):
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
-        self.attribute = _Regression(context.image_width, len(context.vocabulary.attributes))
-        self.object = _Regression(context.image_width, len(context.vocabulary.objects))
+        self.attribute = Regression(context.image_width, len(context.vocabulary.attributes))
+        self.object = Regression(context.image_width, len(context.vocabulary.objects))
 
     def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
         return {

@@ -12,6 +12,7 @@ from pairsight.methods.interface import Method
 
 METHODS = {
     "attrop": "AttrOp",
+    "blend": "Blend",
     "caila": "Caila",
     "canet": "CaNet",
     "causal": "Causal",

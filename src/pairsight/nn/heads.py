@@ -5,6 +5,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+_BIAS_GAIN = 50
+
 
 class Dropout(nn.Dropout):
     """`nn.Dropout`, with a faster mask on the CPU, where drawing it costs as much as a layer."""
@@ -18,6 +20,17 @@ class Dropout(nn.Dropout):
         draws = bits.view(torch.int16)[: input.numel()].view(input.shape)
         kept = draws >= min(round(self.p * 65536), 65535) - 32768
         return input * kept.to(input.dtype).mul_(1 / (1 - self.p))
+
+
+class Regression(nn.Linear):
+    """With centred features the bias alone must carry label frequencies, so it learns faster."""
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input @ self.weight.T + _BIAS_GAIN * self.bias
 
 
 class QuickGelu(nn.Module):

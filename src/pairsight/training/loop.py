@@ -18,7 +18,7 @@ from pairsight.inference.run_folder import RunFolder
 from pairsight.metrics import Metrics
 from pairsight.training.checkpoint import Checkpoint, Position, write_checkpoint
 from pairsight.training.optimisation import build_optimiser, rate_factor
-from pairsight.training.selection import selection_score
+from pairsight.training.selection import describe_score, selection_score
 from pairsight.training.signals import stop_requests
 from pairsight.training.steps import BatchRunner
 
@@ -154,8 +154,7 @@ class Trainer:
         if self.validate is not None:
             metrics = self.validate()
             entry["validation"] = metrics.to_dict()
-            figure = "accuracy" if metrics.auc is None else "AUC"
-            line += f", validation {figure} {selection_score(metrics):.1f}"
+            line += f", {describe_score(metrics)}"
             if position.selection.offer(epoch, selection_score(metrics)):
                 self.best = self.network.trained_state()
                 line += " (best)"

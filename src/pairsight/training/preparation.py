@@ -2,11 +2,13 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 
-from pairsight.core.console import say
+from pairsight.core.console import progress, say
+from pairsight.core.devices import Workers
 from pairsight.core.photos import upright_size
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.data.dataset import SPLITS, UNUSED, Dataset, Record
@@ -17,6 +19,7 @@ from pairsight.inference.recipe import Recipe
 _SHAPE_SAMPLE = 200
 _STATISTICS_SAMPLE = 1024
 _PREVIEW_SAMPLE = 4096
+_SURVEY_BATCH = 1024
 
 
 def in_content_order(records: list[Record]) -> list[Record]:
@@ -80,6 +83,33 @@ def show_preview(network: Network, images: ImageSet) -> None:
     if network.needs.preview:
         labels = network.vocabulary.encode(record.pair for record in images.records)
         firsts = np.unique(labels, axis=0, return_index=True)[1]
-        sample = np.union1d(firsts, np.arange(min(len(images), _PREVIEW_SAMPLE)))
+        sample = np.union1d(
+            firsts,
+            np.arange(
+                len(images) if network.needs.preview_all else min(len(images), _PREVIEW_SAMPLE)
+            ),
+        )
         features = torch.cat([batch.pooled for batch in images.features(sample)])
         network.method.preview(features, torch.from_numpy(labels[sample]).to(features.device))
+
+
+@torch.no_grad()
+def show_survey(network: Network, images: ImageSet, workers: Workers) -> None:
+    """Give a method that asks for it the final features of all the training images."""
+    if not network.needs.survey:
+        return
+    labels = torch.from_numpy(network.vocabulary.encode(record.pair for record in images.records))
+
+    def batches() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        for start in range(0, len(images), _SURVEY_BATCH):
+            rows = np.arange(len(images))[start : start + _SURVEY_BATCH]
+            own = [batch.pooled.cpu() for batch in images.features(rows[workers.share(len(rows))])]
+            yield (
+                torch.cat([part for parts in workers.collect(own) for part in parts]),
+                labels[rows],
+            )
+            advance(len(rows))
+
+    with progress("Surveying images", len(images)) as advance:
+        network.method.cpu().survey(batches())
+    network.method.to(workers.device)

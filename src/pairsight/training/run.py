@@ -29,7 +29,9 @@ from pairsight.metrics import Metrics
 from pairsight.training import ownership, preparation
 from pairsight.training.checkpoint import Checkpoint, Position, read_checkpoint
 from pairsight.training.loop import DivergedError, Trainer
+from pairsight.training.mixing import fit_mix
 from pairsight.training.operating_point import measure_feasibility, store_operating_point
+from pairsight.training.selection import describe_score
 from pairsight.training.steps import BatchRunner
 from pairsight.training.tensorboard import write_events
 
@@ -103,7 +105,12 @@ class _Run:
         trainer = self._trainer(_FIRST, network, self.records, checkpoint, validation)
         trainer.fit(settings.epochs)
         manifest.best_epoch = trainer.position.selection.best_epoch
-        _, images = validation.embed()
+        preparation.show_survey(network, trainer.runner.images, self.workers)
+        bank, images = validation.embed()
+        if (mixing := network.method.mixing()) is not None:
+            mix = fit_mix(bank, network.vocabulary, images, validation.labels, mixing)
+            manifest.mix = mix.weights
+            say(f"With {mix.name}: {describe_score(mix.metrics)}.")
         if self.workers.is_main:
             self.folder.write_history(trainer.position.history)
             self.folder.write_tensors(files.WEIGHTS, network.trained_state())
@@ -125,6 +132,9 @@ class _Run:
         except DivergedError as error:
             say(f"The refit is dropped, and the first model will predict. {error}")
             return
+        preparation.show_survey(network, trainer.runner.images, self.workers)
+        if manifest.mix is not None:
+            network.method.mix.copy_(torch.tensor([*manifest.mix.values()]))
         manifest.refit_seen = list(vocabulary.seen)
         if self.workers.is_main:
             self.folder.write_tensors(files.REFIT_WEIGHTS, network.trained_state())

@@ -11,6 +11,12 @@ def selection_score(metrics: Metrics) -> float:
     return next(figure for figure in figures if figure is not None)
 
 
+def describe_score(metrics: Metrics) -> str:
+    """Spell the figure that `selection_score` returns."""
+    figure = "accuracy" if metrics.auc is None else "AUC"
+    return f"validation {figure} {selection_score(metrics):.1f}"
+
+
 @dataclass
 class Selection:
     """The best epoch so far. Of equal ones the later is kept, as it has trained for longer."""

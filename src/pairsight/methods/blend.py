@@ -1,0 +1,175 @@
+"""Our own method: several simple classifiers, in a mix that validation data decides."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn.functional import cross_entropy, pad
+
+from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.settings import Settings
+from pairsight.methods.interface import Context, Embeddings, Method, Mixing, Needs
+from pairsight.nn.concepts import by_pair
+from pairsight.nn.frequencies import log_frequencies
+from pairsight.nn.gaussians import AdditiveGaussians
+from pairsight.nn.heads import Regression, head
+from pairsight.nn.moments import Moments
+from pairsight.nn.neighbours import Neighbours
+
+Part = Literal["linear", "network", "gaussians", "neighbours", "frequency"]
+_START = {
+    "linear attribute": 0.0,
+    "network attribute": 0.5,
+    "neighbours attribute": 0.3,
+    "linear object": 0.0,
+    "network object": 0.5,
+    "neighbours object": 0.3,
+    "sharp gaussians": 0.4,
+    "smooth gaussians": 0.8,
+    "frequency of concepts": 0.5,
+    "frequency among seen": 0.5,
+    "frequency of pair": 0.0,
+    "neighbours pair": 0.5,
+}
+_ATTRIBUTE, _OBJECT, _GAUSSIANS, _FREQUENCIES = slice(3), slice(3, 6), slice(6, 8), slice(8, 11)
+_VOTE_FLOOR = 0.01
+_GAUSSIAN_TEMPERATURE = 2.0
+"""Correlated features make the Gaussians overconfident."""
+
+
+class BlendSettings(Settings):
+    """The `[method]` table for the blend."""
+
+    hidden: PositiveInt = 256
+    dropout: float = Field(default=0.3, ge=0, lt=1)
+    linear_decay: float = Field(default=1e-3, ge=0)
+    ridges: tuple[PositiveFloat, PositiveFloat] = (0.4, 4.0)
+    """Of the sharp and the smooth Gaussians."""
+    neighbours: PositiveInt = 30_000
+    """The most training images to remember."""
+    neighbour_width: PositiveInt = 256
+    without: tuple[Part, ...] = ()
+    """Parts to leave out of the mix, for ablations."""
+
+
+class Blend(Method):
+    """Scores a pair by a weighted sum of log-evidence from five parts.
+
+    Two parts are trained by gradient: linear heads, and a network with one hidden layer. Three are
+    solved afterwards, from one pass over the training images: additive Gaussians, which carry over
+    best to unseen pairs; nearest neighbours, which know the seen ones best; and label frequencies.
+    The library then fits the weights on validation data, and keeps the linear heads alone if they
+    do better there.
+    """
+
+    settings_type = BlendSettings
+    sized_by_data = ("neighbours.vectors", "neighbours.pairs")
+    settings: BlendSettings
+    mean: Tensor
+    spread: Tensor
+    frequencies: Tensor
+    columns: Tensor
+
+    @classmethod
+    def needs(cls, settings: BlendSettings) -> Needs:
+        return Needs(survey=True)
+
+    def __init__(self, settings: BlendSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        width, self.sizes, seen = context.image_width, context.sizes, len(self.seen_pairs)
+        self.linear = Regression(width, sum(self.sizes))
+        self.network = head(width, settings.hidden, sum(self.sizes), settings.dropout)
+        self.gaussians = AdditiveGaussians(width, *self.sizes, settings.ridges)
+        self.neighbours = Neighbours(width, settings.neighbour_width, seen)
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("spread", torch.ones(width))
+        self.register_buffer("frequencies", torch.zeros(3, *self.sizes))
+        self.register_buffer("mix", self._weights_of("linear", "network"))
+        # A pair's place among the seen ones. The unseen share one place after them.
+        columns = torch.full(self.sizes, seen)
+        columns[self.seen_pairs[:, 0], self.seen_pairs[:, 1]] = torch.arange(seen)
+        self.register_buffer("columns", columns, persistent=False)
+
+    @staticmethod
+    def _weights_of(*parts: str) -> Tensor:
+        return torch.tensor([float(any(part in term for part in parts)) for term in _START])
+
+    def mixing(self) -> Mixing:
+        used = 1 - self._weights_of(*self.settings.without)
+        fallbacks = {}
+        if "linear" not in self.settings.without:
+            fallbacks["the linear heads alone"] = self._weights_of("linear")
+        return Mixing(tuple(_START), torch.tensor([*_START.values()]) * used, used > 0, fallbacks)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        def both(logits: Tensor) -> Tensor:
+            attributes, objects = logits.split(self.sizes, 1)
+            return cross_entropy(attributes, batch.attributes) + cross_entropy(
+                objects, batch.objects
+            )
+
+        features = batch.features.pooled
+        decay = self.settings.linear_decay / 2 * self.linear.weight.square().sum()
+        return {
+            "linear": both(self.linear(features)) + decay,
+            "network": both(self.network(features)),
+        }
+
+    def survey(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+        moments, kept, pairs = None, [], []
+        room = self.settings.neighbours
+        for features, labels in batches:
+            moments = moments or Moments(*self.sizes, features.mean(0))
+            moments.add(features, labels)
+            if room > 0:
+                kept.append(features[:room].half())
+                pairs.append(self.columns[labels[:room, 0], labels[:room, 1]])
+                room -= len(features)
+        assert moments is not None
+        self.mean, self.spread, covariance, sums = moments.standardised()
+        self.gaussians.solve(moments.counts, sums, covariance)
+        self.neighbours.remember(covariance, map(self._centred, kept), torch.cat(pairs))
+        self.frequencies = log_frequencies(moments.counts)
+
+    def _centred(self, features: Tensor) -> Tensor:
+        return (features - self.mean) / self.spread
+
+    def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
+        centred = self._centred(features.pooled)
+        votes = self.neighbours(centred)
+        heads = torch.stack([self.linear(features.pooled), self.network(features.pooled)], 1)
+        gaussians = self.gaussians(centred) / _GAUSSIAN_TEMPERATURE
+        images = {"pair votes": (pad(votes, (0, 1)) + _VOTE_FLOOR).log()}
+        for k, kind in enumerate(("attribute", "object")):
+            places = self.seen_pairs[:, k].expand(votes.shape[0], -1)
+            own = votes.new_zeros(votes.shape[0], self.sizes[k]).scatter_add(1, places, votes)
+            parts = (
+                heads.split(self.sizes, 2)[k].log_softmax(2),
+                (own + _VOTE_FLOOR).log()[:, None],
+                gaussians.split(self.sizes, 2)[k],
+            )
+            images[f"{kind} evidence"] = torch.cat(parts, 1)
+        return images
+
+    def effects(self, images: Embeddings) -> tuple[Tensor, Tensor]:
+        def mixed(kind: str, own: slice) -> Tensor:
+            weights = torch.cat([self.mix[own], self.mix[_GAUSSIANS]])
+            return (images[f"{kind} evidence"] * weights[:, None]).sum(1)
+
+        return mixed("attribute", _ATTRIBUTE), mixed("object", _OBJECT)
+
+    def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
+        a, o, mix = pairs[:, 0], pairs[:, 1], self.mix
+        constants = mix[_GAUSSIANS] @ self.gaussians.overlap[:, a, o] / _GAUSSIAN_TEMPERATURE
+        constants = constants + mix[_FREQUENCIES] @ self.frequencies[:, a, o]
+        attributes, objects = by_pair(*self.effects(images), pairs)
+        votes = images["pair votes"].index_select(1, self.columns[a, o])
+        return attributes.add_(objects).add_(constants).add_(votes.mul_(mix[-1]))
+
+    def spaces(self, features: ImageFeatures) -> Embeddings:
+        images = self.embed_images(features, {})
+        attributes, objects = (values.softmax(1).sqrt() for values in self.effects(images))
+        likeness = self.neighbours.locate(self._centred(features.pooled))
+        return {"attribute": attributes, "object": objects, "pair": likeness}
