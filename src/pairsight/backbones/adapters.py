@@ -89,6 +89,7 @@ class ParallelAdapters(AdapterSets):
         super().__init__(sites, ["image"], width, reduction)
         for adapter in (module for module in self.modules() if isinstance(module, Adapter)):
             adapter[1] = nn.Sequential(nn.ReLU(), nn.Dropout(0.1))
+            nn.init.zeros_(adapter.get_parameter("0.bias"))
         for norm in norms:
             norm.register_forward_pre_hook(lambda _, inputs: setattr(self._local, "u", inputs[0]))
 

@@ -17,6 +17,7 @@ class RedWineSettings(Settings):
 
     svm_costs: tuple[PositiveFloat, ...] = Field(default=(0.01,), min_length=1)
     """With several, each SVM takes the best by 4-fold F1 on training images."""
+    svms_see_all: bool = False
     positives: float = Field(default=0.25, gt=0, lt=1)
 
 
@@ -28,7 +29,7 @@ class RedWine(Method):
     Departures: both public releases compose the true pair for negative samples too, which makes
     the targets noise. Here a negative gets another seen pair, as the paper intends. The SVMs use
     one cost, for speed, unless `svm_costs` lists several, as the release's search does. They are
-    fitted on about 4,000 training images, because `preview` shows a method no more than that.
+    fitted on about 4,000 training images, also for speed, unless `svms_see_all` is set.
     """
 
     settings_type = RedWineSettings
@@ -36,7 +37,7 @@ class RedWine(Method):
 
     @classmethod
     def needs(cls, settings: RedWineSettings) -> Needs:
-        return Needs(preview=True)
+        return Needs(preview=True, preview_all=settings.svms_see_all)
 
     def __init__(self, settings: RedWineSettings, context: Context) -> None:
         super().__init__(settings, context)

@@ -33,6 +33,7 @@ class _Traction(nn.Module):
         super().__init__()
         heads = width // 64 if width % 64 == 0 else 1
         self.attention = nn.MultiheadAttention(width, heads, dropout, bias=False, batch_first=True)
+        self.attention.out_proj.bias = nn.Parameter(torch.zeros(width))  # Only q, k and v lack one.
         layers = (
             nn.Linear(width, 4 * width),
             QuickGelu(),
