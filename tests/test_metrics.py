@@ -78,7 +78,8 @@ def test_uneven_blocks_in_any_order_change_nothing(problem, height, width, rando
     random.shuffle(corners)
     evaluator = StreamingEvaluator(*rest)
     for i, j in corners:
-        evaluator.update(scores[i : i + height, j : j + width], i, j)
+        block = np.array(scores[i : i + height, j : j + width])
+        evaluator.update(block, i, j, overwrite=random.random() < 0.5)
     assert evaluator.result() == evaluate_scores(*problem)
     assert evaluator.result(1) == evaluate_scores(*problem[:4], 1, problem[5])
 

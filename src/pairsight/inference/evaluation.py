@@ -44,5 +44,6 @@ def evaluate_embeddings(
         bank.pairs,
     )
     for block in bank.blocks(images):
-        evaluator.update(*block)
+        # A view may be of the method's own tensors, which must stay as they are.
+        evaluator.update(*block, overwrite=block[0]._base is None)
     return evaluator

@@ -144,9 +144,9 @@ class I2CD(Method):
     def combine(self, images: Embeddings, log_probabilities: Tensor, pairs: Tensor) -> Tensor:
         effects = self.effects(images)
         if effects is None:
-            return log_probabilities.exp()
+            return log_probabilities.exp_()
         attribute, object_ = by_pair(effects[0].softmax(1), effects[1].softmax(1), pairs)
-        return torch.addcmul(log_probabilities.exp(), attribute, object_)
+        return log_probabilities.exp_().addcmul_(attribute, object_)
 
     def effects(self, images: Embeddings) -> tuple[Tensor, Tensor] | None:
         if not self._primitives:

@@ -172,7 +172,7 @@ class Method(nn.Module):
         return images["pair"] @ prototypes.T
 
     def combine(self, images: Embeddings, log_probabilities: Tensor, pairs: Tensor) -> Tensor:
-        """Return the final (B, P) scores of a method that has a normaliser."""
+        """Return the final (B, P) scores of a method that has a normaliser, in place or not."""
         return log_probabilities
 
     def spaces(self, features: ImageFeatures) -> Embeddings:

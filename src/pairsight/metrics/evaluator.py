@@ -72,8 +72,18 @@ class StreamingEvaluator:
         self._covered = torch.zeros(len(given), 2, dtype=torch.long)
         self._next_image = 0
 
-    def update(self, scores: Any, first_image: int | None = None, first_pair: int = 0) -> None:
-        """Add a block. Without `first_image`, it continues below the previous block."""
+    def update(
+        self,
+        scores: Any,
+        first_image: int | None = None,
+        first_pair: int = 0,
+        *,
+        overwrite: bool = False,
+    ) -> None:
+        """Add a block. Without `first_image`, it continues below the previous block.
+
+        With `overwrite`, the block may be spoiled, which spares a copy.
+        """
         block = _tensor(scores, "scores")
         top = self._next_image if first_image is None else first_image
         shape = (len(self._labels), len(self._seen))
@@ -93,31 +103,39 @@ class StreamingEvaluator:
             [end - first_pair, end**2 - first_pair**2]
         )
         if block.numel():
-            self._absorb(block, top, slice(first_pair, end))
+            self._absorb(block, top, slice(first_pair, end), overwrite)
 
-    def _absorb(self, block: Tensor, top: int, span: slice) -> None:
+    def _absorb(self, block: Tensor, top: int, span: slice, overwrite: bool) -> None:
         columns = torch.arange(span.start, span.stop)
         seen = (self._seen & self._allowed)[span]
         seen_positions = seen.nonzero()[:, 0].to(block.device)
         not_unseen = (self._seen | ~self._allowed)[span].nonzero()[:, 0].to(block.device)
         step = max(_SCORES_PER_CHUNK // block.shape[1], 1)
         dtype = block.dtype if block.is_floating_point() else torch.float64
-        scratch = block.new_empty((min(step, len(block)), block.shape[1]), dtype=dtype)
+        in_place = overwrite and dtype == block.dtype and block.is_contiguous()
+        height = 0 if in_place else min(step, len(block))
+        scratch = block.new_empty((height, block.shape[1]), dtype=dtype)
         for start in range(0, len(block), step):
-            chunk = scratch[: len(block) - start].copy_(block[start : start + step])
-            rows = slice(top + start, top + start + len(chunk))
-            best_seen = Leaders.of(chunk[:, seen_positions], columns[seen], self._top_k)
-            best_unseen = Leaders.of(
-                chunk.index_fill_(1, not_unseen, -torch.inf), columns, self._top_k
+            chunk = block[start : start + step]
+            chunk = chunk if in_place else scratch[: len(chunk)].copy_(chunk)
+            self._challenge(self._best_seen, chunk[:, seen_positions], top + start, columns[seen])
+            chunk.index_fill_(1, not_unseen, -torch.inf)
+            self._challenge(self._best_unseen, chunk, top + start, columns)
+
+    def _challenge(self, kept: Leaders, scores: Tensor, top: int, columns: Tensor) -> None:
+        if not scores.shape[1]:
+            return
+        # A maximum is far cheaper than its place, and few rows of a late block have a new leader.
+        highest = scores.amax(1).cpu()
+        if not (highest < torch.inf).all():
+            raise InputError(
+                f"The scores of images {top} to {top + len(scores) - 1} hold NaN or +inf. "
+                "Check the model that made them."
             )
-            for kept, new in ((self._best_seen, best_seen), (self._best_unseen, best_unseen)):
-                if not (new.scores < torch.inf).all():
-                    raise InputError(
-                        f"The scores of images {rows.start} to {rows.stop - 1} hold NaN or +inf. "
-                        "Check the model that made them."
-                    )
-                merged = kept[rows].merge(new)
-                kept.scores[rows], kept.columns[rows] = merged.scores, merged.columns
+        rows = (highest >= kept.scores[top : top + len(scores), -1]).nonzero()[:, 0]
+        contenders = scores if len(rows) == len(scores) else scores[rows.to(scores.device)]
+        merged = kept[top + rows].merge(Leaders.of(contenders, columns, self._top_k))
+        kept.scores[top + rows], kept.columns[top + rows] = merged.scores, merged.columns
 
     def leaders(self) -> tuple[Leaders, Leaders]:
         """Return each image's best seen and best unseen candidates."""
