@@ -27,7 +27,7 @@ from pairsight.training.run import train
 _TOP_K = {"auc_top2": 2, "auc_top3": 3}
 _DECIDE_FEATURES = {
     *("name", "size", "area", "fit", "crop_fraction", "interpolation"),
-    *("pooled_blocks", "tuned_blocks"),
+    *("pooled_blocks", "spread", "colour_bins", "tuned_blocks"),
 }
 
 
@@ -78,7 +78,11 @@ def _jobs(recipe: str, overrides: Overrides, seeds: int, data_key: str, out: Pat
     names = {spelling for name in method.scoring_settings for spelling in (name, f"method.{name}")}
     scoring = {key: value for key, value in overrides.items() if key in names}
     trained = load_recipe(recipe, {k: v for k, v in overrides.items() if k not in names})
-    identity = trained.model_dump(mode="json", exclude={"description", "origin", "seed"})
+    # Leaving defaults out keeps a release's new settings from orphaning finished runs.
+    ignored = {"description", "origin", "seed"}
+    identity = trained.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
+    identity["method"] = trained.method_settings.model_dump(mode="json", exclude_defaults=True)
+    identity["method"]["name"] = trained.method["name"]
     name = f"{method.__name__.lower()}-{_digest([identity, data_key])}"
     return [
         _Job(
@@ -101,7 +105,7 @@ def _passes(recipe: Recipe, epochs: int, data: Dataset) -> int:
 
 
 def _runs_backbone(recipe: Recipe) -> bool:
-    return recipe.backbone.tune != "none" or recipe.backbone.augmentation != "none"
+    return recipe.backbone.tune not in ("none", "auto") or recipe.backbone.augmentation != "none"
 
 
 def _workload(waiting: list[_Job], data: Dataset) -> list[str]:
@@ -117,7 +121,7 @@ def _workload(waiting: list[_Job], data: Dataset) -> list[str]:
     cached = {
         recipe.backbone.model_dump_json(include=_DECIDE_FEATURES)
         for recipe in recipes
-        if recipe.backbone.tune == "none" or recipe.backbone.tuned_blocks
+        if recipe.backbone.tune in ("none", "auto") or recipe.backbone.tuned_blocks
     }
     if cached:
         each = f" for each of {len(cached)} backbone settings" if len(cached) > 1 else ""
