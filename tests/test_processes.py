@@ -20,7 +20,7 @@ SCRIPT = Path(__file__).with_name("two_processes.py")
 def test_two_processes_equal_one(tiny_settings, toy_table, tmp_path):
     shared = {"dropout": 0.0, "epochs": 1, "tuned_blocks": 1, "device": "cpu", "optimiser": "sgd"}
     recipes = []
-    for name, tune in (("deca", "weights"), ("i2cd", "adapters")):
+    for name, tune in (("deca", "weights"), ("i2cd", "adapters"), ("blend", "weights")):
         recipes.append(tmp_path / f"{name}.toml")
         recipes[-1].write_text(
             load_recipe(name, tiny_settings[name] | shared | {"tune": tune}).to_toml()
@@ -35,7 +35,7 @@ def test_two_processes_equal_one(tiny_settings, toy_table, tmp_path):
         command = [sys.executable, *launcher, SCRIPT, toy_table, tmp_path / name, *recipes]
         subprocess.run(command, check=True, env=environment, timeout=400)
 
-    for name in ("deca", "i2cd"):
+    for name in ("deca", "i2cd", "blend"):
         expected = load_file(tmp_path / f"one/{name}-0.safetensors")
         assert any(key.startswith("tower.") for key in expected)
         for rank in (0, 1):
@@ -47,6 +47,8 @@ def test_two_processes_equal_one(tiny_settings, toy_table, tmp_path):
         )
         assert two["validation"].pop("notes") == one["validation"].pop("notes")
         assert two["validation"] == pytest.approx(one["validation"], abs=1e-3)
+    one, two = (pairsight.load(tmp_path / f"{n}/blend").manifest.mix for n in ("one", "two"))
+    assert two == pytest.approx(one, abs=0.01)
     # Each image was extracted once, by one of the two.
     sizes = [
         sorted(f.stat().st_size for f in tmp_path.glob(f"cache-{n}/*/*/index"))

@@ -25,6 +25,7 @@ from pairsight.core.settings import Settings
 
 PIXELS = "pixels"
 Side = Annotated[int, Field(ge=8, le=2048)]
+Area = Annotated[int, Field(ge=64, le=2048 * 2048)]
 
 
 class BackboneSettings(Settings):
@@ -33,7 +34,8 @@ class BackboneSettings(Settings):
     name: str = "facebook/dinov2-small"
     size: tuple[Side, Side] | Literal["model", "auto"] = "model"
     """(height, width). "auto" takes the photos' usual shape, with about `area` pixels."""
-    area: int = Field(default=140 * 98, ge=64, le=2048 * 2048)
+    area: Area | Literal["auto"] = 140 * 98
+    """Like `tune`, it can be left to the recipe's `[budget]` with "auto"."""
     fit: Literal["model", "crop", "stretch"] = "model"
     crop_fraction: float | None = Field(default=None, gt=0.1, le=1)
     interpolation: Literal["model", "bilinear", "bicubic"] = "model"
@@ -44,7 +46,7 @@ class BackboneSettings(Settings):
     colour_bins: int = Field(default=0, ge=0, le=10)
     """Add a colour histogram with this many bins a channel. 0 adds none."""
     standardise: bool = False
-    tune: Literal["none", "adapters", "weights"] = "none"
+    tune: Literal["none", "adapters", "weights", "auto"] = "none"
     tuned_blocks: int = Field(default=0, ge=0)
     """Tune only this many blocks from the top. 0 tunes them all."""
     adapter_reduction: int = Field(default=4, ge=1)
@@ -73,6 +75,11 @@ class ImageTower(nn.Module):
     ) -> None:
         """With `stops`, the tower ends below its tuned blocks, and gives their input as tokens."""
         super().__init__()
+        if settings.spread and not settings.pooled_blocks:
+            raise InputError(
+                "backbone.spread adds to pooled blocks, and there are none. "
+                "Set backbone.pooled_blocks=4, or backbone.spread=false."
+            )
         self.stops = stops
         self.weights, self.settings, self.gives_tokens = weights, settings, tokens
         self.encoder, published = load_image_encoder(weights)
@@ -93,7 +100,7 @@ class ImageTower(nn.Module):
         self.depth = len(self.encoder.blocks())
         count = min(settings.pooled_blocks, self.depth)
         self.summarised = [round(self.depth * (i + 1) / count) for i in range(count)]
-        tuned = 0 if settings.tune == "none" else settings.tuned_blocks or self.depth
+        tuned = 0 if settings.tune in ("none", "auto") else settings.tuned_blocks or self.depth
         self.frozen_depth = max(self.depth - tuned, 0)
         self.adapters: AdapterSets | None = None
         if isinstance(settings.size, tuple):
@@ -120,6 +127,11 @@ class ImageTower(nn.Module):
             )
         self.preprocessing = replace(current, height=height, width=width)
 
+    def blank(self) -> Tensor:
+        """Return a batch of one black image, for measuring shapes and costs."""
+        shape = (1, self.preprocessing.height, self.preprocessing.width, 3)
+        return torch.zeros(shape, dtype=torch.uint8, device=self.mean.device)
+
     def _pools(self, block: int) -> dict[str, Callable[[Tensor], Tensor]]:
         """Return, by tap, the ways in which one block's output is summarised."""
         spread = {f"spread{block}": self.encoder.spread} if self.settings.spread else {}
@@ -135,8 +147,7 @@ class ImageTower(nn.Module):
 
     @torch.no_grad()
     def _measure_widths(self) -> None:
-        shape = (1, self.preprocessing.height, self.preprocessing.width, 3)
-        hidden = self._stem(torch.zeros(shape, dtype=torch.uint8))
+        hidden = self._stem(self.blank())
         widths = []
         for number, block in enumerate(self.encoder.blocks(), 1):
             hidden = self.encoder.run(block, hidden)

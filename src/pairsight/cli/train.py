@@ -57,7 +57,8 @@ def train(
     if is_first_process():
         history, run = model.folder.read_history(), shlex.quote(str(out))
         if model.manifest.best_epoch:
-            figures = history[model.manifest.best_epoch - 1]["validation"]
+            kept = history[model.manifest.best_epoch - 1]["validation"]
+            figures = model.manifest.mixed_validation or kept
             names = {"auc": "AUC", "best_seen": "best seen", "best_unseen": "best unseen"}
             print("Validation: " + ", ".join(f"{names[k]} {percent(figures[k])}" for k in names))
         split = "" if model.folder.read_images(model.manifest).part("test") else " --split val"

@@ -119,7 +119,9 @@ class Assessment:
                 "which trained on these images too and so cannot be tested on them.",
             )
         if self.split == "val":
-            figures["notes"] += ("Validation data chose the checkpoint and the operating point.",)
+            figures["notes"] += (
+                "Validation data chose the epoch, any mix and the operating point.",
+            )
         if intervals and metrics.outcomes is not None:
             codes = self.run.vocabulary.codes(self.labels)
             figures["intervals"] = bootstrap_intervals(metrics.outcomes, codes)

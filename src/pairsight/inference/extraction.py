@@ -37,8 +37,7 @@ def decode(preprocessing: Preprocessing, paths: Sequence[str]) -> Tensor:
 
 def open_stores(tower: ImageTower, taps: list[str], workers: Workers) -> dict[str, FeatureStore]:
     """Return the store of each tap."""
-    size = (1, tower.preprocessing.height, tower.preprocessing.width, 3)
-    example = tower.frozen(torch.zeros(size, dtype=torch.uint8, device=workers.device), taps)
+    example = tower.frozen(tower.blank(), taps)
     key = {
         "weights": tower.weights.fingerprint,
         "config": tower.weights.config,

@@ -76,7 +76,8 @@ class Network(nn.Module):
                 vectors = to_width(word_vectors(recipe.text.words, attributes + objects), width)
             return vectors[: len(attributes)].clone(), vectors[len(attributes) :].clone()
 
-        unchanged = not (recipe.backbone.pooled_blocks or recipe.backbone.standardise)
+        backbone = recipe.backbone
+        unchanged = not (backbone.pooled_blocks or backbone.colour_bins or backbone.standardise)
         same_model = len({w.fingerprint for w in weights.values()}) == 1
         listed = vocabulary.seen_pairs if candidates is None else candidates
         context = Context(

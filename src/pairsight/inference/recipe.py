@@ -5,7 +5,7 @@ from typing import Any, Literal
 import tomli_w
 from pydantic import Field, PositiveInt, ValidationError, field_validator
 
-from pairsight.backbones.image_tower import BackboneSettings
+from pairsight.backbones.image_tower import Area, BackboneSettings
 from pairsight.backbones.text_tower import TextSettings
 from pairsight.core.devices import Precision
 from pairsight.core.errors import InputError, suggestion
@@ -49,6 +49,16 @@ class TrainingSettings(Settings):
     checkpoint_seconds: float = Field(default=60.0, ge=0)
 
 
+class BudgetSettings(Settings):
+    """The `[budget]` table: the bounds of `backbone.area = "auto"` and `backbone.tune = "auto"`."""
+
+    minutes: float = Field(default=4.0, gt=0, le=1e6)
+    """For the backbone's work, at a nominal speed for the kind of device."""
+    areas: tuple[Area, ...] = Field(default=(13_720, 20_580, 27_440), min_length=1)
+    images_to_tune: int = Field(default=10_000, ge=0)
+    """With fewer training images, nothing is tuned."""
+
+
 class FeasibilitySettings(Settings):
     """The `[feasibility]` table: filtering unlikely pairs out of the open world."""
 
@@ -75,6 +85,7 @@ class Recipe(Settings):
     backbone: BackboneSettings = BackboneSettings()
     text: TextSettings = TextSettings()
     training: TrainingSettings = TrainingSettings()
+    budget: BudgetSettings = BudgetSettings()
     feasibility: FeasibilitySettings = FeasibilitySettings()
     data: DataSettings = DataSettings()
     origin: Origin = Origin()

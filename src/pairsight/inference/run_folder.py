@@ -56,6 +56,8 @@ class Manifest(BaseModel):
     best_epoch: int = 0
     mix: dict[str, float] | None = None
     """The weights of the score's terms, for a method that has them fitted."""
+    mixed_validation: dict[str, Any] | None = None
+    """The validation figures with those weights. The history's are from before the fit."""
     seconds: float = 0.0
     refit_seen: list[tuple[int, int]] | None = None
     feasibility_threshold: float | None = None

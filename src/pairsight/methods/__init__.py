@@ -2,6 +2,15 @@
 
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.settings import Settings
-from pairsight.methods.interface import Context, Embeddings, Method, Needs
+from pairsight.methods.interface import Context, Embeddings, Method, Mixing, Needs
 
-__all__ = ["Batch", "Context", "Embeddings", "ImageFeatures", "Method", "Needs", "Settings"]
+__all__ = [
+    "Batch",
+    "Context",
+    "Embeddings",
+    "ImageFeatures",
+    "Method",
+    "Mixing",
+    "Needs",
+    "Settings",
+]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
 from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method, Mixing, Needs
 from pairsight.nn.concepts import by_pair
@@ -35,6 +36,8 @@ _START = {
 }
 _ATTRIBUTE, _OBJECT, _GAUSSIANS, _FREQUENCIES = slice(3), slice(3, 6), slice(6, 8), slice(8, 11)
 _VOTE_FLOOR = 0.01
+_MOST_FEATURES, _MOST_CONCEPTS = 20_000, 10_000
+_FARTHEST = 6.0
 _GAUSSIAN_TEMPERATURE = 2.0
 """Correlated features make the Gaussians overconfident."""
 
@@ -79,6 +82,16 @@ class Blend(Method):
     def __init__(self, settings: BlendSettings, context: Context) -> None:
         super().__init__(settings, context)
         width, self.sizes, seen = context.image_width, context.sizes, len(self.seen_pairs)
+        if width > _MOST_FEATURES:
+            raise InputError(
+                f"The blend takes up to {_MOST_FEATURES:,} features an image, not {width:,}, as it "
+                "holds their covariance. Lower backbone.pooled_blocks."
+            )
+        if sum(self.sizes) > _MOST_CONCEPTS:
+            raise InputError(
+                f"The blend takes up to {_MOST_CONCEPTS:,} attributes and objects together, not "
+                f"{sum(self.sizes):,}. Use --recipe linear."
+            )
         self.linear = Regression(width, sum(self.sizes))
         self.network = head(width, settings.hidden, sum(self.sizes), settings.dropout)
         self.gaussians = AdditiveGaussians(width, *self.sizes, settings.ridges)
@@ -86,7 +99,8 @@ class Blend(Method):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
         self.register_buffer("frequencies", torch.zeros(3, *self.sizes))
-        self.register_buffer("mix", self._weights_of("linear", "network"))
+        trained = [part for part in ("linear", "network") if part not in settings.without]
+        self.register_buffer("mix", self._weights_of(*trained))
         # A pair's place among the seen ones. The unseen share one place after them.
         columns = torch.full(self.sizes, seen)
         columns[self.seen_pairs[:, 0], self.seen_pairs[:, 1]] = torch.arange(seen)
@@ -134,7 +148,8 @@ class Blend(Method):
         self.frequencies = log_frequencies(moments.counts)
 
     def _centred(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.spread
+        # A colour that training hardly showed would otherwise outweigh everything else.
+        return ((features - self.mean) / self.spread).clamp(-_FARTHEST, _FARTHEST)
 
     def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
         centred = self._centred(features.pooled)

@@ -18,9 +18,11 @@ from pairsight.inference.run_folder import RunFolder
 from pairsight.metrics import Metrics
 from pairsight.training.checkpoint import Checkpoint, Position, write_checkpoint
 from pairsight.training.optimisation import build_optimiser, rate_factor
+from pairsight.training.ownership import TENSORBOARD
 from pairsight.training.selection import describe_score, selection_score
 from pairsight.training.signals import stop_requests
 from pairsight.training.steps import BatchRunner
+from pairsight.training.tensorboard import write_events
 
 MAX_FAILURES_IN_A_ROW = 5
 _SMALLEST_BATCH = 16
@@ -171,6 +173,8 @@ class Trainer:
         say(line)
         if self.validate is not None and self.workers.is_main:
             self.folder.write_history(position.history)
+            if self.settings.tensorboard:
+                write_events(self.folder.path / TENSORBOARD, position.history[-1:])
 
     def _is_done(self, epochs: int) -> bool:
         epoch = self.position.epoch

@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 
 from pairsight.core.errors import InputError
 from pairsight.core.files import PARTIAL_SUFFIX
+from pairsight.inference.recipe import parse_recipe
 from pairsight.inference.recipe_files import flattened
 from pairsight.inference.run_folder import MANIFEST, OWN_FILES, Manifest, RunFolder
 
@@ -74,7 +75,9 @@ def earlier_run(folder: RunFolder, resume: bool, overwrite: bool) -> Manifest | 
 
 def require_same_recipe(folder: RunFolder, manifest: Manifest, requested: dict[str, Any]) -> None:
     """Refuse to continue a run under settings that would change its result."""
-    old, new = flattened(manifest.requested), flattened(requested)
+    # Parsing fills in the settings that were added after the run began.
+    started = parse_recipe(manifest.requested, str(folder.path / MANIFEST)).to_tables()
+    old, new = flattened(started), flattened(requested)
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) != new.get(key) and not key.startswith(_FREE_ON_RESUME):
             raise InputError(

@@ -37,7 +37,8 @@ def data_fingerprint(data: Dataset) -> str:
     return digest.hexdigest()[:32]
 
 
-def _usual_size(records: list[Record], area: int, stride: int) -> tuple[int, int]:
+def usual_size(records: list[Record], area: int, stride: int) -> tuple[int, int]:
+    """Return the (height, width) of about this area that has the photos' median shape."""
     sample = records[:: math.ceil(len(records) / _SHAPE_SAMPLE)]
     sizes = [upright_size(record.path) for record in sample]
     aspect = float(np.clip(np.median([width / height for width, height in sizes]), 0.4, 2.5))
@@ -55,7 +56,8 @@ def build_network(
     if recipe.backbone.size == "auto" and not tower.encoder.takes_any_size:
         say(f"{tower.weights.name} has a fixed input size, which is used.")
     elif recipe.backbone.size == "auto" and records:
-        tower.resize(*_usual_size(records, recipe.backbone.area, tower.encoder.stride))
+        assert recipe.backbone.area != "auto", "the budget settles the area first"
+        tower.resize(*usual_size(records, recipe.backbone.area, tower.encoder.stride))
     if recipe.backbone.pooled_blocks > tower.depth:
         say(f"{tower.weights.name} offers {tower.depth} block(s) to pool, and all are used.")
     size = tower.preprocessing.height, tower.preprocessing.width

@@ -27,13 +27,14 @@ from pairsight.inference.verified_data import verify_once
 from pairsight.methods.interface import Embeddings
 from pairsight.metrics import Metrics
 from pairsight.training import ownership, preparation
+from pairsight.training.budget import fit_budget
 from pairsight.training.checkpoint import Checkpoint, Position, read_checkpoint
+from pairsight.training.forecast import expected_seconds
 from pairsight.training.loop import DivergedError, Trainer
 from pairsight.training.mixing import fit_mix
 from pairsight.training.operating_point import measure_feasibility, store_operating_point
 from pairsight.training.selection import describe_score
 from pairsight.training.steps import BatchRunner
-from pairsight.training.tensorboard import write_events
 
 _FIRST, _REFIT = "first", "refit"
 
@@ -109,7 +110,7 @@ class _Run:
         bank, images = validation.embed()
         if (mixing := network.method.mixing()) is not None:
             mix = fit_mix(bank, network.vocabulary, images, validation.labels, mixing)
-            manifest.mix = mix.weights
+            manifest.mix, manifest.mixed_validation = mix.weights, mix.metrics.to_dict()
             say(f"With {mix.name}: {describe_score(mix.metrics)}.")
         if self.workers.is_main:
             self.folder.write_history(trainer.position.history)
@@ -118,8 +119,6 @@ class _Run:
                 self.folder, network, images, validation.labels, self.feasibility
             )
             self.folder.write_manifest(manifest)
-            if settings.tensorboard:
-                write_events(self.folder.path / ownership.TENSORBOARD, trainer.position.history)
 
     def refit(self, manifest: files.Manifest, checkpoint: Checkpoint | None) -> None:
         records = preparation.in_content_order(self.data.records)
@@ -140,6 +139,18 @@ class _Run:
             self.folder.write_tensors(files.REFIT_WEIGHTS, network.trained_state())
 
 
+def _fitted(
+    recipe: Recipe, data: Dataset, resumed: files.RunFolder | None, workers: Workers
+) -> Recipe:
+    """Settle what the recipe leaves to its budget. A resumed run keeps what it first chose."""
+    if resumed is None:
+        training = preparation.in_content_order(data.part("train"))
+        return fit_budget(recipe, training, len(data.records), workers.device.type)
+    first = resumed.read_recipe().backbone
+    chosen = {key: getattr(first, key) for key in ("area", "tune", "tuned_blocks")}
+    return recipe.model_copy(update={"backbone": recipe.backbone.model_copy(update=chosen)})
+
+
 def _execute(
     source: Source,
     recipe: Recipe,
@@ -155,7 +166,7 @@ def _execute(
         if earlier.status == "finished":
             say(f"{folder.path} has already finished.")
             return
-    run = _Run(recipe, data, folder, workers)
+    run = _Run(_fitted(recipe, data, folder if earlier else None, workers), data, folder, workers)
     manifest = files.Manifest(
         pairsight_version=__version__,
         requested=recipe.to_tables(),
@@ -173,6 +184,9 @@ def _execute(
     workers.collect(None)
     if workers.is_main:
         folder.write_images(data) if earlier else run.begin(manifest)
+    if earlier is None and "auto" in (recipe.backbone.area, recipe.backbone.tune):
+        seconds = expected_seconds(run.network, data, recipe.training, workers)
+        say(f"This should take about {duration(max(seconds, 5))}.")
     if checkpoint is None or checkpoint.position.stage == _FIRST:
         run.first_model(manifest, checkpoint)
     if recipe.training.refit:
