@@ -19,6 +19,9 @@ _RIVALS = 64
 _PULL, _PULL_IMAGES = 0.04, 15.0
 """The penalty on leaving the start is `_PULL + _PULL_IMAGES / images`. Its first part stays with
 any number of images, because they show only a few unseen pairs."""
+_BALANCE = 1 / 3
+"""An image of a pair with n images weighs n ** -_BALANCE. At 0, a few large pairs decide the fit,
+and it learns to give up the rare ones."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,15 @@ def _likeliest(terms: Tensor, columns: Tensor, seen: Tensor, mixing: Mixing) -> 
     optimiser = torch.optim.LBFGS(
         [change, log_scale, bias], max_iter=60, line_search_fn="strong_wolfe"
     )
+    shares = columns[:, 0].bincount()[columns[:, 0]].double() ** -_BALANCE
     pull = _PULL + _PULL_IMAGES / len(terms)
 
     def loss() -> Tensor:
         optimiser.zero_grad()
         logits = log_scale.exp() * (terms @ (mixing.start + change * mixing.free)) + bias * unseen
         logits = logits.masked_fill(repeated, -torch.inf)
-        total = cross_entropy(logits, columns.new_zeros(len(logits))) + pull * change.square().sum()
+        losses = cross_entropy(logits, columns.new_zeros(len(logits)), reduction="none")
+        total = losses @ shares / shares.sum() + pull * change.square().sum()
         total.backward()
         return total
 
