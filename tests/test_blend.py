@@ -11,8 +11,9 @@ from torch.nn.functional import normalize, one_hot
 import pairsight
 from pairsight.backbones.colours import colour_histogram
 from pairsight.core.batch import ImageFeatures
+from pairsight.core.errors import InputError
 from pairsight.inference.evaluation import evaluate_embeddings
-from pairsight.inference.scoring import PrototypeBank
+from pairsight.inference.scoring import PrototypeBank, select
 from pairsight.nn.frequencies import log_frequencies
 from pairsight.nn.gaussians import AdditiveGaussians
 from pairsight.nn.moments import Moments
@@ -152,6 +153,21 @@ def test_a_feature_that_training_never_varied_cannot_decide(tiny_settings):
         assert (usual * method.spaces(ImageFeatures(features))["pair"]).sum(1).min() > 0.9
 
 
+def test_a_large_pair_has_less_than_its_share_of_the_fit(surveyed, monkeypatch):
+    bank, vocabulary, images, labels = surveyed()
+    large = np.flatnonzero((labels == labels[0]).all(1))
+    rows = np.concatenate([np.arange(len(labels)), np.tile(large, 30)])
+    skewed = select(images, torch.from_numpy(rows)), labels[rows]
+
+    def auc_on_even_data():
+        fit_mix(bank, vocabulary, *skewed, replace(bank.method.mixing(), fallbacks={}))
+        return evaluate_embeddings(bank, vocabulary, images, labels).result().auc
+
+    balanced = auc_on_even_data()
+    monkeypatch.setattr("pairsight.training.mixing._BALANCE", 0)
+    assert balanced > auc_on_even_data()
+
+
 def test_a_better_fallback_wins(surveyed):
     bank, *validation = surveyed()
     mixing, good = bank.method.mixing(), bank.method._weights_of("gaussians")
@@ -175,3 +191,25 @@ def test_it_remembers_only_so_many_images_and_a_refit_borrows_the_mix(train_tiny
     )
     assert len(second.neighbours.pairs) == 200
     assert torch.equal(first.mix, second.mix)
+
+
+def test_train_prints_the_figures_of_the_mix(trained, toy_table, command):
+    model = trained("blend")
+    auc = model.evaluate("val").auc
+    assert model.manifest.mixed_validation["auc"] == pytest.approx(auc)
+    output = command("train", toy_table, "--out", model.folder.path, "--resume")[1]
+    assert f"Validation: AUC {auc:.1f}," in output
+
+
+@pytest.mark.parametrize(
+    ("limit", "changes", "message"),
+    [
+        ("_MOST_FEATURES", {}, "Lower backbone.pooled_blocks"),
+        ("_MOST_CONCEPTS", {}, "Use --recipe linear"),
+        ("_MOST_FEATURES", {"backbone.pooled_blocks": 0}, "backbone.spread=false"),
+    ],
+)
+def test_what_it_cannot_take_is_refused(tiny_settings, monkeypatch, limit, changes, message):
+    monkeypatch.setattr(f"pairsight.methods.blend.{limit}", 7)
+    with pytest.raises(InputError, match=message):
+        build("blend", tiny_settings["blend"] | changes)

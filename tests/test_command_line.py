@@ -51,8 +51,8 @@ def test_a_users_recipe_extends_another(tmp_path):
     ("arguments", "message"),
     [
         (["--recipe", "decca"], "Nearest known: 'deca'"),
-        (["--set", "method.alpa=1"], "'method.alpha'"),
-        (["--set", "method.alpha=much"], "method.alpha cannot be 'much'"),
+        (["--set", "method.droput=1"], "'method.dropout'"),
+        (["--set", "method.hidden=much"], "method.hidden cannot be 'much'"),
         (["--set", "method.name=dekka"], "No method is called"),
         (["--set", "alpha"], "KEY=VALUE"),
         (["--set", "training.device=abacus"], "not available"),
@@ -131,10 +131,13 @@ def test_demo(models, tmp_path, command, monkeypatch):
 @pytest.mark.parametrize("name", built_in_tables())
 def test_each_tables_rows_resolve(name):
     grid, path = load_grid(name)
-    published = (
-        published_figures(grid.published, "mit-states")[1]
-        | published_figures(grid.published, "ut-zappos")[1]
-    )
+    tables = grid.published if isinstance(grid.published, list) else [grid.published]
+    published = {
+        label
+        for table in tables
+        for benchmark in ("mit-states", "ut-zappos")
+        for label in published_figures(table, benchmark)[1]
+    }
     for row in grid.rows + grid.sweep_rows():
         if row.recipe is None:
             assert row.label in published
