@@ -69,7 +69,7 @@ def _table(name: str, rows: Iterable[Row], score: HeaderScore, notes: list[str])
     stream = _filled(rows)
     top = list(islice(stream, _HEADER_SEARCH_ROWS))
     if not top:
-        raise InputError(f"{name}: is empty. It needs a header row, and a row for each image.")
+        raise InputError(f"{name}: is empty. It needs a header row, and rows below it.")
     _, position = _best_header(top, score)
     header = [cell.strip() for cell in top[position][1]]
     if position:

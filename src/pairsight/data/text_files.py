@@ -85,7 +85,7 @@ def read_text(path: Path, encoding: str | None = None) -> Text:
         if b"\0" in content:
             raise InputError(f"{path}: is not a text file. Save it as CSV or xlsx.")
         encoding = _legacy_encoding(path, content)
-        note = f"{path}: read as {encoding}. If names look wrong, pass --encoding."
+        note = f"{path}: read as {encoding}. If names look wrong, save it as UTF-8."
     try:
         text = content.decode(encoding or "utf-8")
     except LookupError:
