@@ -151,6 +151,12 @@ def test_feasibility_against_slow_loops(trained):
     assert np.argmax(areas) > 0
     assert choose_threshold(*arguments, scores) == grid[np.argmax(areas)]
 
+    # One image shows that the least feasible pair exists. Giving it up pays, but can be forbidden.
+    labels = assessment.labels.copy()
+    labels[0] = vocabulary.all_pairs()[scores.argmin()]
+    arguments = assessment.bank, vocabulary, noisy, labels, scores
+    assert choose_threshold(*arguments, least_kept=1) == scores.min() < choose_threshold(*arguments)
+
 
 def test_a_run_stores_its_feasibility_filter(train_tiny, models, tmp_path):
     model = train_tiny(tmp_path, changes={"feasibility.words": [models["bert"]]}, epochs=1)

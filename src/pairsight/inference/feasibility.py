@@ -1,7 +1,8 @@
 """Filtering unlikely pairs out of the open world, as CompCos and CSP do.
 
 A rejected pair is removed from the candidates. CSP's release multiplies its score by zero instead,
-which lets it beat any negative score.
+which lets it beat any negative score. Its search may also reject many pairs that validation shows
+to exist, for a chance gain there. Ours may not, unless `feasibility.least_kept` is 0.
 """
 
 import numpy as np
@@ -18,10 +19,16 @@ THRESHOLDS = 50
 
 
 def choose_threshold(
-    bank: PrototypeBank, vocabulary: Vocabulary, images: Embeddings, labels: Indices, scores: Tensor
+    bank: PrototypeBank,
+    vocabulary: Vocabulary,
+    images: Embeddings,
+    labels: Indices,
+    scores: Tensor,
+    least_kept: float = 0.0,
 ) -> float:
     """Return the lowest of 50 thresholds with the best AUC. `bank` holds the open world.
 
+    Only thresholds that keep the share `least_kept` of the labels' unseen pairs compete.
     One pass suffices: it keeps each image's best pair between every two thresholds.
     """
     unseen = scores[scores.isfinite()]
@@ -44,4 +51,6 @@ def choose_threshold(
     for band in reversed(leaders[:-1]):
         best_unseen = best_unseen.merge(band)
         areas.append(summarise(leaders[-1], best_unseen, columns, is_seen, 1).auc or 0.0)
-    return float(thresholds[int(np.argmax(areas[::-1]))])
+    real = scores[columns[~is_seen].unique()]
+    eligible = (real >= thresholds[:, None]).sum(1).numpy() >= least_kept * len(real)
+    return float(thresholds[int(np.argmax(np.where(eligible, areas[::-1], -1)))])

@@ -66,6 +66,8 @@ class FeasibilitySettings(Settings):
     """Word vector files or text models. None at all turns the filter off."""
     table: str | None = None
     """In place of `words`: a table with the columns attribute, object and score."""
+    least_kept: float = Field(default=0.9, ge=0, le=1)
+    """The share of validation's unseen pairs that must pass the filter. CSP's search has 0."""
 
 
 class Origin(Settings):

@@ -43,12 +43,13 @@ def store_operating_point(
     images: Embeddings,
     labels: Indices,
     feasibility: torch.Tensor | None,
+    least_kept: float,
 ) -> float | None:
     """Fit the open world's calibration on validation images. Return the feasibility threshold."""
     vocabulary, threshold, allowed = network.vocabulary, None, None
     bank = PrototypeBank(network.method, vocabulary.all_pairs())
     if feasibility is not None:
-        threshold = choose_threshold(bank, vocabulary, images, labels, feasibility)
+        threshold = choose_threshold(bank, vocabulary, images, labels, feasibility, least_kept)
         allowed = (feasibility >= threshold).numpy()
         say(f"The feasibility filter keeps {allowed.sum():,} of {len(allowed):,} pairs.")
         folder.write_tensors(files.FEASIBILITY, {"scores": feasibility})

@@ -115,8 +115,9 @@ class _Run:
         if self.workers.is_main:
             self.folder.write_history(trainer.position.history)
             self.folder.write_tensors(files.WEIGHTS, network.trained_state())
+            least_kept = self.recipe.feasibility.least_kept
             manifest.feasibility_threshold = store_operating_point(
-                self.folder, network, images, validation.labels, self.feasibility
+                self.folder, network, images, validation.labels, self.feasibility, least_kept
             )
             self.folder.write_manifest(manifest)
 
