@@ -12,8 +12,8 @@ from pairsight.methods.interface import Embeddings, Method
 
 PAIRS_PER_BLOCK = 4096
 IMAGES_PER_BLOCK = 512
-SCORES_HELD = 48_000_000
-"""The most scores in memory at once (192 MB), reached only where whole rows are needed."""
+SCORES_HELD = 44_000_000
+"""The most scores in memory at once (176 MB), reached only where whole rows are needed."""
 
 
 def join_embeddings(parts: Iterable[Embeddings]) -> Embeddings:
@@ -39,6 +39,21 @@ def as_logits(method: Method, scores: Tensor) -> Tensor:
     return scores.clamp_min(1e-37).log() if method.scores_are == "probabilities" else scores
 
 
+def _with_normaliser(blocks: Iterable[Tensor]) -> tuple[list[Tensor], Tensor]:
+    """Return the blocks, and the log-sum-exp of each row across them."""
+    held: list[Tensor] = []
+    parts = []
+    for block in blocks:
+        if not held:
+            # `logsumexp` would take memory that the processor's cache has not seen, every time.
+            scratch = torch.empty_like(block)
+        top = block.amax(1, keepdim=True).nan_to_num_(neginf=0)
+        shifted = torch.sub(block, top, out=scratch[:, : block.shape[1]])
+        parts.append(shifted.exp_().sum(1, keepdim=True).log_().add_(top))
+        held.append(block)
+    return held, torch.cat(parts, 1).logsumexp(1, keepdim=True)
+
+
 class PrototypeBank:
     """A method's concepts and pair prototypes, computed once. Discard it when weights change."""
 
@@ -47,10 +62,9 @@ class PrototypeBank:
         self.method, self.pairs = method, pairs
         self.concepts = method.embed_concepts()
         self.pair_tensor = torch.from_numpy(pairs).to(method.seen_pairs.device)
-        starts = range(0, len(pairs), PAIRS_PER_BLOCK)
-        self._spans = [slice(start, start + PAIRS_PER_BLOCK) for start in starts]
+        self._objects = int(pairs[:, 1].max(initial=0)) + 1
         with progress("Embedding pairs", len(pairs)) as advance:
-            for span in self._spans:
+            for span in self._pair_spans(PAIRS_PER_BLOCK):
                 block = method.embed_pairs(self.concepts, self.pair_tensor[span])
                 if not span.start:
                     self.prototypes = block.new_empty((len(pairs), *block.shape[1:]))
@@ -62,23 +76,32 @@ class PrototypeBank:
         """Embed each image once."""
         return join_embeddings(self.method.embed_images(batch, self.concepts) for batch in batches)
 
+    def _pair_spans(self, most: int) -> list[slice]:
+        # In the open world, a block of whole attributes is the fastest to score.
+        step = most // self._objects * self._objects or most
+        return [slice(start, start + step) for start in range(0, len(self.pairs), step)]
+
+    @property
+    def _rows_held(self) -> int:
+        return min(max(SCORES_HELD // len(self.pairs), 1), IMAGES_PER_BLOCK)
+
     def _image_spans(self, images: Embeddings, whole_rows: bool) -> list[slice]:
-        step = IMAGES_PER_BLOCK
-        if whole_rows or self.method.has_normaliser:
-            step = min(max(SCORES_HELD // len(self.pairs), 1), step)
+        step = self._rows_held if whole_rows or self.method.has_normaliser else IMAGES_PER_BLOCK
         return [slice(start, start + step) for start in range(0, count_images(images), step)]
 
     @torch.no_grad()
     def _across(self, images: Embeddings) -> Iterator[tuple[int, Tensor]]:
         method, pairs = self.method, self.pair_tensor
-        raw = (method.score(images, self.prototypes[span], pairs[span]) for span in self._spans)
+        # Blocks of fewer images are wider, or there would be too many of them.
+        widening = IMAGES_PER_BLOCK // self._rows_held if method.has_normaliser else 1
+        spans = self._pair_spans(PAIRS_PER_BLOCK * widening)
+        raw = (method.score(images, self.prototypes[span], pairs[span]) for span in spans)
         if not method.has_normaliser:
-            yield from zip((span.start for span in self._spans), raw, strict=True)
+            yield from zip((span.start for span in spans), raw, strict=True)
             return
         # Holding a few whole rows lets the softmax span every block, with one pass of products.
-        held = [(block, block.logsumexp(1)) for block in raw]
-        total = torch.stack([part for _, part in held], 1).logsumexp(1, keepdim=True)
-        for span, (block, _) in zip(self._spans, held, strict=True):
+        held, total = _with_normaliser(raw)
+        for span, block in zip(spans, held, strict=True):
             yield span.start, method.combine(images, block.sub_(total), pairs[span])
 
     def blocks(self, images: Embeddings) -> Iterator[tuple[Tensor, int, int]]:

@@ -12,7 +12,7 @@ from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method, Mixing, Needs
-from pairsight.nn.concepts import by_pair
+from pairsight.nn.concepts import sum_by_pair
 from pairsight.nn.frequencies import log_frequencies
 from pairsight.nn.gaussians import AdditiveGaussians
 from pairsight.nn.heads import Regression, head
@@ -179,9 +179,9 @@ class Blend(Method):
         a, o, mix = pairs[:, 0], pairs[:, 1], self.mix
         constants = mix[_GAUSSIANS] @ self.gaussians.overlap[:, a, o] / _GAUSSIAN_TEMPERATURE
         constants = constants + mix[_FREQUENCIES] @ self.frequencies[:, a, o]
-        attributes, objects = by_pair(*self.effects(images), pairs)
+        primitives = sum_by_pair(*self.effects(images), pairs)
         votes = images["pair votes"].index_select(1, self.columns[a, o])
-        return attributes.add_(objects).add_(constants).add_(votes.mul_(mix[-1]))
+        return primitives.add_(constants).add_(votes.mul_(mix[-1]))
 
     def spaces(self, features: ImageFeatures) -> Embeddings:
         images = self.embed_images(features, {})

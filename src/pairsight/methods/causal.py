@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy, one_hot, triplet_margin_loss
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method
-from pairsight.nn.concepts import ConceptTables, by_pair, other_labels, squared_distances
+from pairsight.nn.concepts import ConceptTables, other_labels, squared_distances, sum_by_pair
 from pairsight.nn.heads import mlp
 from pairsight.nn.independence import conditional_hsic
 
@@ -77,7 +77,7 @@ class Causal(Method):
         return self._closeness(self.spaces(features))
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
-        cores = torch.add(*by_pair(images["attribute"], images["object"], pairs))
+        cores = sum_by_pair(images["attribute"], images["object"], pairs)
         weight = self.settings.pair_weight
         scores = cores - weight * squared_distances(images["pair"], prototypes)
         return scores if self.settings.undivided_score else scores / (1 + weight)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method
+from pairsight.nn.concepts import sum_by_pair
 from pairsight.nn.heads import head
 from pairsight.nn.unit_length import unit_length
 
@@ -95,14 +96,14 @@ class DeCa(Method):
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
         alpha = self.settings.alpha
-        effects = [
-            images[space].gather(1, pairs[:, i].expand(images[space].shape[0], -1))
-            for i, space in enumerate(_PRIMITIVES)
-            if space in images
-        ]
-        if not effects:
+        if (effects := self.effects(images)) is not None:
+            primitive = sum_by_pair(*effects, pairs)
+        elif "attribute" in images:
+            primitive = images["attribute"][:, pairs[:, 0]]
+        elif "object" in images:
+            primitive = images["object"][:, pairs[:, 1]]
+        else:
             return (1 - alpha) * images["pair"] @ prototypes.T
-        primitive = effects[0] if len(effects) == 1 else effects[0].add_(effects[1])
         if "pair" not in images:
             return alpha * primitive
         return primitive.addmm_(images["pair"] * (1 - alpha), prototypes.T, beta=alpha)

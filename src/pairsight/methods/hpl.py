@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.methods.csp import Csp, PromptSettings
 from pairsight.methods.interface import Context, Embeddings
-from pairsight.nn.concepts import ConceptTables, by_pair
+from pairsight.nn.concepts import ConceptTables, sum_by_pair
 
 
 class HplSettings(PromptSettings):
@@ -50,7 +50,7 @@ class Hpl(Csp):
         return images | {kind: images["pair"] @ prompts.T for kind, prompts in concepts.items()}
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
-        primitives = torch.add(*by_pair(images["attribute"], images["object"], pairs))
+        primitives = sum_by_pair(images["attribute"], images["object"], pairs)
         return torch.lerp(super().score(images, prototypes, pairs), primitives, self.settings.alpha)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:

@@ -11,7 +11,7 @@ from pairsight.core.batch import Batch, ImageFeatures, Partners
 from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method, Needs
-from pairsight.nn.concepts import by_pair
+from pairsight.nn.concepts import add_products
 from pairsight.nn.factors import FactorForm, shared_factor_loss
 from pairsight.nn.flow import Flow
 from pairsight.nn.heads import Dropout, mlp
@@ -145,8 +145,8 @@ class I2CD(Method):
         effects = self.effects(images)
         if effects is None:
             return log_probabilities.exp_()
-        attribute, object_ = by_pair(effects[0].softmax(1), effects[1].softmax(1), pairs)
-        return log_probabilities.exp_().addcmul_(attribute, object_)
+        attributes, objects = (values.softmax(1) for values in effects)
+        return add_products(log_probabilities.exp_(), attributes, objects, pairs)
 
     def effects(self, images: Embeddings) -> tuple[Tensor, Tensor] | None:
         if not self._primitives:

@@ -1,12 +1,11 @@
 """Two linear classifiers: the baseline that any method should beat."""
 
-import torch
 from torch import Tensor
 
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method
-from pairsight.nn.concepts import by_pair
+from pairsight.nn.concepts import sum_by_pair
 from pairsight.nn.heads import Regression
 
 
@@ -25,7 +24,7 @@ class LinearHeads(Method):
         }
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
-        return torch.add(*by_pair(images["attribute"], images["object"], pairs))
+        return sum_by_pair(images["attribute"], images["object"], pairs)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         return self.classification_losses(batch, scale=1.0)

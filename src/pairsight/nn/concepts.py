@@ -30,6 +30,38 @@ def by_pair(attributes: Tensor, objects: Tensor, pairs: Tensor) -> tuple[Tensor,
     )
 
 
+def _whole_rows(pairs: Tensor, objects: int) -> slice | None:
+    """If the pairs are whole rows of the (A, O) grid, in order, return those rows."""
+    # Only for scoring on a CPU: an export cannot branch on values, and a GPU would wait for them.
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or not pairs.is_cpu:
+        return None
+    if not len(pairs) or len(pairs) % objects:
+        return None
+    first = int(pairs[0, 0])
+    codes = (pairs[:, 0] - first) * objects + pairs[:, 1]
+    in_order = torch.equal(codes, torch.arange(len(pairs)))
+    return slice(first, first + len(pairs) // objects) if in_order else None
+
+
+def sum_by_pair(attributes: Tensor, objects: Tensor, pairs: Tensor) -> Tensor:
+    """Add the two results of `by_pair`. The open world is spared the look-ups."""
+    if (rows := _whole_rows(pairs, objects.shape[1])) is None:
+        return torch.add(*by_pair(attributes, objects, pairs))
+    scores = attributes.new_empty(len(attributes), len(pairs))
+    grid = scores.unflatten(1, (-1, objects.shape[1]))
+    torch.add(attributes[:, rows, None], objects[:, None], out=grid)
+    return scores
+
+
+def add_products(scores: Tensor, attributes: Tensor, objects: Tensor, pairs: Tensor) -> Tensor:
+    """Add the product of the two results of `by_pair` to `scores`, in place."""
+    if (rows := _whole_rows(pairs, objects.shape[1])) is None:
+        return scores.addcmul_(*by_pair(attributes, objects, pairs))
+    grid = scores.unflatten(1, (-1, objects.shape[1]))
+    grid.addcmul_(attributes[:, rows, None], objects[:, None])
+    return scores
+
+
 def other_labels(labels: Tensor, count: int) -> Tensor:
     """For each label, draw one of the other `count - 1` evenly."""
     return (labels + 1 + torch.randint_like(labels, max(count - 1, 1))) % count
