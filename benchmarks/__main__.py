@@ -25,6 +25,8 @@ BENCHMARKS = {
     "server": "serving:mixed_clients",
     "kills": "training:kills",
     "refit": "refit:carried_calibration",
+    "resplits": "resplits:margins",
+    "resplit-times": "resplits:cold_times",
     "scale": "scale:growth",
 }
 

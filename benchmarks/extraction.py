@@ -77,7 +77,9 @@ def prediction(inputs: Inputs) -> Iterator[str]:
     """Predict on UT-Zappos photos with the default recipe's network."""
     records = read_data(inputs.ut_zappos).records[::58][:500]
     rows = [(record.path, *record.pair) for record in records]
-    model = pairsight.train(rows, inputs.scratch / "run", epochs=1)
+    # These few images would earn a larger area than the whole benchmark does.
+    settings = {"backbone.area": min(load_recipe("default").budget.areas)}
+    model = pairsight.train(rows, inputs.scratch / "run", epochs=1, settings=settings)
     rate, peak = _predict_rate(model, [record.path for record in records]), matrix_peak()
     yield f"{rate:.1f} images/s at a matrix peak of {peak:.0f} GFLOP/s"
     yield f"scaled to a peak of 148 {against(rate * 148 / peak, least=25)}"

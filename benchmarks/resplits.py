@@ -1,0 +1,83 @@
+"""`default` against `linear`, and against itself less one part, on small samples of UT-Zappos."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import numpy as np
+
+import pairsight
+from benchmarks.measuring import Inputs, against
+from pairsight.data.sources import read_data
+from pairsight.inference.images import ImageSet
+from pairsight.inference.scoring import PrototypeBank
+from pairsight.methods.blend import Part
+from pairsight.training.mixing import fit_mix
+
+_SIZES, _SEEDS = (1000, 7000), (101, 102, 103)
+_RETRAINED = {
+    "the patches' spread": {"backbone.spread": False},
+    "the colour histogram": {"backbone.colour_bins": 0},
+    "the larger area": {"backbone.area": 140 * 98},
+}
+Figures = dict[str, list[float]]
+
+
+def _train(inputs: Inputs, size: int, seed: int, **changes: Any) -> pairsight.Model:
+    """Train on a sample of the training images, which pairsight splits as it would a user's."""
+    pool = read_data(inputs.ut_zappos).part("train")
+    chosen = np.sort(np.random.default_rng(seed).permutation(len(pool))[:size])
+    rows = [(pool[i].path, *pool[i].pair) for i in chosen]
+    return pairsight.train(rows, inputs.scratch / "run", seed=seed, overwrite=True, **changes)
+
+
+def _mixed_without(model: pairsight.Model) -> Iterator[tuple[str, float]]:
+    """Score each `method.without`. It changes only the mix, so nothing is trained again."""
+    network, validation = model.network, model.assess("val").data
+    method, vocabulary = network.method, network.vocabulary
+    pairs = vocabulary.union(vocabulary.seen_pairs, vocabulary.encode(validation.pairs("val")))
+    bank = PrototypeBank(method, pairs)
+    images = bank.embed(ImageSet(validation.records, network.tower, model.workers).features())
+    labels = vocabulary.encode(record.pair for record in validation.records)
+    method.mix.copy_(method.mixing().start)
+    yield "fitting the mix", model.evaluate().auc
+    for part in get_args(Part):
+        method.settings = method.settings.model_copy(update={"without": (part,)})
+        fit_mix(bank, vocabulary, images, labels, method.mixing())
+        yield part, model.evaluate().auc
+
+
+def _spelled(figures: Figures) -> Iterator[str]:
+    for name, values in figures.items():
+        yield f"{name}: {statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
+
+
+def margins(inputs: Inputs) -> Iterator[str]:
+    """Compare test AUCs, closed and open, and what `default` loses without each part."""
+    for size in _SIZES:
+        figures: Figures = defaultdict(list)
+        for seed in _SEEDS:
+            model = _train(inputs, size, seed, recipe="linear")
+            figures["linear"].append(model.evaluate().auc)
+            figures["linear, open"].append(model.evaluate(world="open").auc)
+            model = _train(inputs, size, seed)
+            figures["default"].append(whole := model.evaluate().auc)
+            figures["default, open"].append(model.evaluate(world="open").auc)
+            lesser = dict(_mixed_without(model))
+            for part, settings in _RETRAINED.items():
+                if settings.get("backbone.area") != model.recipe.backbone.area:
+                    lesser[part] = _train(inputs, size, seed, settings=settings).evaluate().auc
+            for part, auc in lesser.items():
+                figures[f"change without {part}"].append(auc - whole)
+        yield from (f"{size:,} images, {line}" for line in _spelled(figures))
+        margin = statistics.mean(figures["default"]) - statistics.mean(figures["linear"])
+        yield f"{size:,} images, margin {against(margin, least=3)}"
+
+
+def cold_times(inputs: Inputs) -> Iterator[str]:
+    """Time `default` on one sample of each size, from an empty cache."""
+    for size in _SIZES:
+        inputs.use_empty_cache()
+        minutes = _train(inputs, size, _SEEDS[0]).manifest.seconds / 60
+        yield f"{size:,} images, minutes {against(minutes, most=10)}"
