@@ -66,8 +66,8 @@ def tiny_settings(models):
             clip | {"backbone.tuned_blocks": 2, "training.learning_rate": 0.003},
         ),
         "redwine": pooled
-        | {"training.optimiser": "adam", "training.epochs": 50, "training.schedule": "cosine"}
-        | {"training.learning_rate": 0.001, "method.positives": 0.5},
+        | {"training.optimiser": "adam", "training.epochs": 100, "training.schedule": "cosine"}
+        | {"training.learning_rate": 0.0003, "training.min_batches": 2, "method.positives": 0.5},
         "attrop": narrow | {"training.learning_rate": 0.02, "training.epochs": 30},
         "tmn": narrow | {"method.modules": 4},
         "protoprop": narrow | {"backbone.augmentation": "none", "backbone.tune": "none"},
