@@ -35,18 +35,19 @@ def _open_world(inputs: Inputs, recipe: str, settings: dict[str, object]) -> Ite
     backbone = {"backbone.name": Shelf(inputs.scratch)["dinov2"], "backbone.size": [32, 32]}
     network = Network(load_recipe(recipe, backbone | settings), vocabulary)
     labels = listed[np.random.default_rng(0).integers(len(listed), size=5098)]
-    features = ImageFeatures(torch.randn(len(labels), network.tower.width))
+    features = torch.randn(len(labels), network.tower.width)
     banks = []
     building = seconds(lambda: banks.append(PrototypeBank(network.method, vocabulary.all_pairs())))
     (bank,) = banks
-    images = bank.embed([features])
-    ours = seconds(lambda: evaluate_embeddings(bank, vocabulary, images, labels).result())
+    images = bank.embed(map(ImageFeatures, features.split(1024)))  # As a run batches them.
+    ours = seconds(lambda: evaluate_embeddings(bank, vocabulary, images, labels).result(), 3)
     memory, product = peak_gigabytes(), torch.empty(len(labels), 2048)
     blocks = bank.prototypes.split(2048)
     floor = seconds(
         lambda: [
             torch.mm(images["pair"], b.T, out=product.resize_(len(labels), len(b))) for b in blocks
-        ]
+        ],
+        3,
     )
     yield f"{len(labels):,} x {len(bank.pairs):,} at width {bank.prototypes.shape[1]}: {ours:.1f} s"
     yield f"matrix products alone {floor:.1f} s; prototypes, not counted, {building:.1f} s"

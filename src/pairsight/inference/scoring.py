@@ -12,8 +12,8 @@ from pairsight.methods.interface import Embeddings, Method
 
 PAIRS_PER_BLOCK = 4096
 IMAGES_PER_BLOCK = 512
-SCORES_HELD = 44_000_000
-"""The most scores in memory at once (176 MB), reached only where whole rows are needed."""
+SCORES_HELD = 42_000_000
+"""The most scores in memory at once (168 MB), reached only where whole rows are needed."""
 
 
 def join_embeddings(parts: Iterable[Embeddings]) -> Embeddings:
@@ -83,7 +83,9 @@ class PrototypeBank:
 
     @property
     def _rows_held(self) -> int:
-        return min(max(SCORES_HELD // len(self.pairs), 1), IMAGES_PER_BLOCK)
+        rows = max(SCORES_HELD // len(self.pairs), 1)
+        # Matrix kernels work on 16 rows at a time.
+        return min(rows // 16 * 16 or rows, IMAGES_PER_BLOCK)
 
     def _image_spans(self, images: Embeddings, whole_rows: bool) -> list[slice]:
         step = self._rows_held if whole_rows or self.method.has_normaliser else IMAGES_PER_BLOCK
