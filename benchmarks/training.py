@@ -34,3 +34,4 @@ def kills(inputs: Inputs) -> Iterator[str]:
     recipe = load_recipe("deca", settings | changes)
     unbroken, killed, landed = train_through_kills(table, recipe, inputs.scratch, 30, 0.3)
     yield f"kills {dict(landed)}; weights {'identical' if killed == unbroken else 'DIFFERENT'}"
+    yield f"kills that landed {against(landed.total(), least=30)}"

@@ -13,7 +13,9 @@ def _command(table, folder, name):
     arguments = ["train", table, "--out", folder / name, "--recipe", folder / "recipe.toml"]
     return {
         "args": [sys.executable, "-m", "pairsight", *arguments, "--resume"],
-        "env": os.environ | {"PAIRSIGHT_CACHE": str(folder / f"cache-{name}")},
+        # Its messages tell when to kill it.
+        "env": os.environ
+        | {"PAIRSIGHT_CACHE": str(folder / f"cache-{name}"), "PAIRSIGHT_QUIET": ""},
         "stdout": subprocess.DEVNULL,
         "stderr": subprocess.PIPE,
         "text": True,
