@@ -17,10 +17,10 @@ def main() -> None:
         point = int(minutes), float(auc)
         axes.errorbar(*point, float(spread), fmt="o", capsize=3)
         axes.annotate(recipe, point, xytext=(7, -3), textcoords="offset points")
-    axes.axhline(46.4, color="grey", linestyle=":", label="I2CD's paper: CLIP ViT-L/14 on a GPU")
+    axes.axhline(46.4, color="grey", linestyle=":")
+    axes.text(0.5, 46, "I2CD's paper: CLIP ViT-L/14 on a GPU", color="grey", va="top")
     axes.set(xlabel="Minutes on 2 cores, from a cold cache", ylabel="Test AUC on UT-Zappos")
     axes.set_xlim(0, 1.3 * axes.get_xlim()[1])
-    axes.legend(loc="lower right", frameon=False)
     figure.savefig(_DOCS / "auc-time.png", dpi=110)
 
 
