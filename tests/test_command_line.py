@@ -6,6 +6,7 @@ import tomllib
 
 import pytest
 
+from pairsight.core.errors import InputError
 from pairsight.data.sources import read_data
 from pairsight.experiments.grid import built_in_tables, load_grid, recipe_for
 from pairsight.experiments.published import published_figures
@@ -45,6 +46,9 @@ def test_a_users_recipe_extends_another(tmp_path):
     )
     recipe = load_recipe(tmp_path / "mine.toml", {"epochs": 2})
     assert (recipe.method["alpha"], recipe.method["width"], recipe.training.epochs) == (0.9, 600, 2)
+    (tmp_path / "mine.toml").write_text("[method]\nalpha = 0.9")
+    with pytest.raises(InputError, match="has no name"):
+        load_recipe(tmp_path / "mine.toml")
 
 
 @pytest.mark.parametrize(

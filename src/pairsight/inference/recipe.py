@@ -95,8 +95,10 @@ class Recipe(Settings):
     @field_validator("method")
     @classmethod
     def _complete_method(cls, table: dict[str, Any]) -> dict[str, Any]:
+        if "name" not in table:
+            raise InputError('[method] has no name. Add one, or a line like extends = "deca".')
         own = {key: value for key, value in table.items() if key != "name"}
-        settings = find_method(str(table.get("name"))).settings_type.model_validate(own)
+        settings = find_method(str(table["name"])).settings_type.model_validate(own)
         return {"name": table["name"], **settings.model_dump(mode="json", exclude_none=True)}
 
     @property
