@@ -30,8 +30,8 @@ def kills(inputs: Inputs) -> Iterator[str]:
     table = inputs.scratch / "labels.csv"
     write_label_table(draw_toy_set(inputs.scratch / "images", per_pair=100), table)
     settings = {"backbone.name": Shelf(inputs.scratch)["dinov2"], "backbone.size": [128, 128]}
-    changes = {"text.words": [], "checkpoint_seconds": 0, "epochs": 12, "device": "cpu"}
+    changes = {"text.words": [], "checkpoint_seconds": 0, "epochs": 30, "device": "cpu"}
     recipe = load_recipe("deca", settings | changes)
-    unbroken, killed, landed = train_through_kills(table, recipe, inputs.scratch, 30, 0.3)
+    unbroken, killed, landed = train_through_kills(table, recipe, inputs.scratch, 30, 0.7)
     yield f"kills {dict(landed)}; weights {'identical' if killed == unbroken else 'DIFFERENT'}"
     yield f"kills that landed {against(landed.total(), least=30)}"
