@@ -2,9 +2,10 @@
 
 import os
 import resource
+import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,3 +74,9 @@ def against(value: float, *, most: float | None = None, least: float | None = No
     met = value <= most if most is not None else value >= (least or 0)
     target = f"at most {most}" if most is not None else f"at least {least}"
     return f"{value:.2f} (target {target}: {'met' if met else 'MISSED'})"
+
+
+def spreads(figures: dict[str, list[float]]) -> Iterator[str]:
+    """Spell each figure's mean and standard deviation over seeds."""
+    for name, values in figures.items():
+        yield f"{name}: {statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"

@@ -1,6 +1,5 @@
 """How well a first model's calibration serves the refitted one, on pairs that neither has seen."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 
 import pairsight
-from benchmarks.measuring import Inputs
+from benchmarks.measuring import Inputs, spreads
 from pairsight.data.dataset import Dataset
 from pairsight.data.sources import read_data
 from pairsight.inference.calibration import calibration_error
@@ -51,5 +50,4 @@ def carried_calibration(inputs: Inputs) -> Iterator[str]:
         for name, network in (("first", model.network), ("refitted", model.deployed)):
             for figure, value in _figures(model, network, further).items():
                 results[f"{name} model, {figure}"].append(float(value))
-    for name, values in results.items():
-        yield f"{name}: {statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
+    yield from spreads(results)

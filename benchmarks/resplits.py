@@ -8,10 +8,8 @@ from typing import Any, get_args
 import numpy as np
 
 import pairsight
-from benchmarks.measuring import Inputs, against
+from benchmarks.measuring import Inputs, against, spreads
 from pairsight.data.sources import read_data
-from pairsight.inference.images import ImageSet
-from pairsight.inference.scoring import PrototypeBank
 from pairsight.methods.blend import Part
 from pairsight.training.mixing import fit_mix
 
@@ -21,7 +19,6 @@ _RETRAINED = {
     "the colour histogram": {"backbone.colour_bins": 0},
     "the larger area": {"backbone.area": 140 * 98},
 }
-Figures = dict[str, list[float]]
 
 
 def _train(inputs: Inputs, size: int, seed: int, **changes: Any) -> pairsight.Model:
@@ -34,29 +31,20 @@ def _train(inputs: Inputs, size: int, seed: int, **changes: Any) -> pairsight.Mo
 
 def _mixed_without(model: pairsight.Model) -> Iterator[tuple[str, float]]:
     """Score each `method.without`. It changes only the mix, so nothing is trained again."""
-    network, validation = model.network, model.assess("val").data
-    method, vocabulary = network.method, network.vocabulary
-    pairs = vocabulary.union(vocabulary.seen_pairs, vocabulary.encode(validation.pairs("val")))
-    bank = PrototypeBank(method, pairs)
-    images = bank.embed(ImageSet(validation.records, network.tower, model.workers).features())
-    labels = vocabulary.encode(record.pair for record in validation.records)
+    method, validation = model.network.method, model.assess("val")
+    fitted_on = validation.bank, model.network.vocabulary, validation.images, validation.labels
     method.mix.copy_(method.mixing().start)
     yield "fitting the mix", model.evaluate().auc
     for part in get_args(Part):
         method.settings = method.settings.model_copy(update={"without": (part,)})
-        fit_mix(bank, vocabulary, images, labels, method.mixing())
+        fit_mix(*fitted_on, method.mixing())
         yield part, model.evaluate().auc
-
-
-def _spelled(figures: Figures) -> Iterator[str]:
-    for name, values in figures.items():
-        yield f"{name}: {statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
 
 
 def margins(inputs: Inputs) -> Iterator[str]:
     """Compare test AUCs, closed and open, and what `default` loses without each part."""
     for size in _SIZES:
-        figures: Figures = defaultdict(list)
+        figures: dict[str, list[float]] = defaultdict(list)
         for seed in _SEEDS:
             model = _train(inputs, size, seed, recipe="linear")
             figures["linear"].append(model.evaluate().auc)
@@ -70,7 +58,7 @@ def margins(inputs: Inputs) -> Iterator[str]:
                     lesser[part] = _train(inputs, size, seed, settings=settings).evaluate().auc
             for part, auc in lesser.items():
                 figures[f"change without {part}"].append(auc - whole)
-        yield from (f"{size:,} images, {line}" for line in _spelled(figures))
+        yield from (f"{size:,} images, {line}" for line in spreads(figures))
         margin = statistics.mean(figures["default"]) - statistics.mean(figures["linear"])
         yield f"{size:,} images, margin {against(margin, least=3)}"
 
