@@ -30,7 +30,7 @@ def text_tower(folder, **settings):
 
 @pytest.mark.parametrize("name", IMAGE_MODELS)
 def test_towers_equal_the_libraries_own_models(models, name):
-    staged = name in ("clip", "dinov2", "vit", "timm-vit")
+    staged = name in ("clip", "dinov2", "siglip", "vit", "timm-vit")
     tower = image_tower(models[name], tune="adapters" if staged else "none")
     mean, std = torch.tensor(tower.preprocessing.mean), torch.tensor(tower.preprocessing.std)
     pixels = ((BYTES / 255 - mean) / std).permute(0, 3, 1, 2).contiguous()
@@ -44,6 +44,23 @@ def test_towers_equal_the_libraries_own_models(models, name):
     torch.testing.assert_close(
         tower({PIXELS: BYTES}).pooled, expected.flatten(1), atol=1e-5, rtol=0
     )
+
+
+def test_siglip_adds_its_own_feature_to_the_top_blocks_at_any_size(models):
+    tower = image_tower(models["siglip"], size=(16, 32), top_blocks=2)
+    pixels = (BYTES[:, :16] - tower.mean) / tower.std
+    model = transformers.AutoModel.from_pretrained(models["siglip"])
+    output = model(
+        pixels.permute(0, 3, 1, 2), interpolate_pos_encoding=True, output_hidden_states=True
+    )
+    means = [model.post_layernorm(hidden).mean(1) for hidden in output.hidden_states[-2:]]
+    expected = torch.cat([*means, output.pooler_output], 1)
+    torch.testing.assert_close(tower({PIXELS: BYTES[:, :16]}).pooled, expected, atol=1e-5, rtol=0)
+
+
+def test_top_blocks_join_the_spaced_ones_once(models):
+    assert image_tower(models["timm-resnet"], pooled_blocks=2, top_blocks=2).summarised == [2, 3, 4]
+    assert image_tower(models["dinov2"], top_blocks=9).summarised == [1, 2, 3]
 
 
 def test_text_tower_equals_clip_on_names_of_several_words(models):

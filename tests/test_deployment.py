@@ -152,11 +152,18 @@ def test_a_port_in_use_is_a_clear_error(model, address, command):
     assert (status, "Cannot listen on 127.0.0.1" in errors) == (2, True)
 
 
-@pytest.mark.parametrize("method", ["blend", "deca", "i2cd"])
+@pytest.mark.parametrize("case", ["blend", "deca", "i2cd", "fewer patches", "siglip"])
 def test_onnx_equals_the_library_without_torch(
-    model, trained, method, toy_records, tmp_path, command
+    model, trained, train_tiny, models, case, toy_records, tmp_path, command
 ):
-    model = model if method == "i2cd" else trained(method)
+    variants = {
+        "fewer patches": {"backbone.patches": 9},
+        "siglip": {"backbone.name": models["siglip"], "backbone.size": [24, 32]},
+    }
+    if case in variants:
+        model = train_tiny(tmp_path / "run", "blend", variants[case])
+    elif case != "i2cd":
+        model = trained(case)
     assert command("export", model.folder.path, "--out", tmp_path / "onnx")[0] == 0
     paths = [record.path for record in toy_records[::37]]
     script = [sys.executable, "-X", "importtime", tmp_path / "onnx/predict.py", *paths]

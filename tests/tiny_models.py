@@ -94,6 +94,7 @@ _SAVERS = {
     "clip": save_clip,
     "dinov2": _save_vision("dinov2", **LAYERS, **_PATCHES, mlp_ratio=2),
     "vit": _save_vision("vit", **LAYERS, **_PATCHES),
+    "siglip": _save_vision("siglip_vision_model", **LAYERS, **_PATCHES),
     "convnet": _save_vision("resnet", embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1]),
     "timm-resnet": _save_timm("test_resnet"),
     "timm-vit": _save_timm("test_vit", img_size=32, patch_size=8, depth=3),

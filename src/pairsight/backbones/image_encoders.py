@@ -20,10 +20,19 @@ class ImageEncoder(Pretrained):
     """Input sides should be multiples of this."""
     class_tokens = 0
     takes_any_size = True
+    takes_any_patches = False
+    """Whether its features survive the loss of the backdrop's patches."""
+    pools_by_attention = False
+    """Whether its own feature comes from a head, and so is in no block's summary."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
+
+    @property
+    def cuts_patches(self) -> bool:
+        """Whether an image smaller than `stride` would leave it nothing to see."""
+        return bool(self.class_tokens) or self.pools_by_attention
 
     def blocks(self) -> list[nn.Module]:
         """Return the stages that can be cached or tuned one by one."""
@@ -127,6 +136,8 @@ class _Transformers(ImageEncoder):
 
 
 class _Dinov2(ImageEncoder):
+    takes_any_patches = True
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self.stride = model.config.patch_size
@@ -146,6 +157,8 @@ class _Dinov2(ImageEncoder):
 
 
 class _ViT(_Dinov2):
+    takes_any_patches = False
+
     def blocks(self) -> list[nn.Module]:
         return list(self.model.layers)
 
@@ -181,10 +194,38 @@ class _Clip(ImageEncoder):
         return self.projection(self.model.post_layernorm(hidden))
 
 
+class _Siglip(ImageEncoder):
+    pools_by_attention = True
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(getattr(model, "vision_model", model))
+        self.stride = self.model.config.patch_size
+
+    def blocks(self) -> list[nn.Module]:
+        return list(self.model.encoder.layers)
+
+    def adapter_sites(self, block: Any) -> list[nn.Module]:
+        return [block.self_attn, block.mlp]
+
+    def stem(self, pixels: Tensor) -> Tensor:
+        return self.model.embeddings(pixels, interpolate_pos_encoding=True)
+
+    def run(self, block: Any, hidden: Tensor) -> Tensor:
+        return block(hidden, None)
+
+    def tokens(self, hidden: Tensor) -> Tensor:
+        return self.model.post_layernorm(hidden)
+
+    def pooled(self, hidden: Tensor) -> Tensor:
+        return self.model.head(self.tokens(hidden))
+
+
 _STAGED: dict[str, type[ImageEncoder]] = {
     "clip": _Clip,
     "dinov2": _Dinov2,
     "dinov2_with_registers": _Dinov2,
+    "siglip": _Siglip,
+    "siglip_vision_model": _Siglip,
     "vit": _ViT,
 }
 

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from pairsight.backbones.adapters import AdapterSets, ParallelAdapters
+from pairsight.backbones.backdrop import subject_patches
 from pairsight.backbones.colours import colour_histogram
 from pairsight.backbones.image_encoders import load_image_encoder
 from pairsight.backbones.weights import Weights
@@ -36,11 +37,15 @@ class BackboneSettings(Settings):
     """(height, width). "auto" takes the photos' usual shape, with about `area` pixels."""
     area: Area | Literal["auto"] = 140 * 98
     """Like `tune`, it can be left to the recipe's `[budget]` with "auto"."""
+    patches: Annotated[int, Field(ge=0)] | Literal["auto"] = 0
+    """Keep only this many patches, those least like the photo's backdrop. 0 keeps them all."""
     fit: Literal["model", "crop", "stretch"] = "model"
     crop_fraction: float | None = Field(default=None, gt=0.1, le=1)
     interpolation: Literal["model", "bilinear", "bicubic"] = "model"
     pooled_blocks: int = Field(default=0, ge=0)
     """Join the summaries of this many evenly spaced blocks. 0 takes the model's own feature."""
+    top_blocks: int = Field(default=0, ge=0)
+    """Also join the summaries of this many blocks at the top."""
     spread: bool = False
     """Add the patches' standard deviation to each of those summaries."""
     colour_bins: int = Field(default=0, ge=0, le=10)
@@ -75,7 +80,7 @@ class ImageTower(nn.Module):
     ) -> None:
         """With `stops`, the tower ends below its tuned blocks, and gives their input as tokens."""
         super().__init__()
-        if settings.spread and not settings.pooled_blocks:
+        if settings.spread and not (settings.pooled_blocks or settings.top_blocks):
             raise InputError(
                 "backbone.spread adds to pooled blocks, and there are none. "
                 "Set backbone.pooled_blocks=4, or backbone.spread=false."
@@ -99,7 +104,13 @@ class ImageTower(nn.Module):
 
         self.depth = len(self.encoder.blocks())
         count = min(settings.pooled_blocks, self.depth)
-        self.summarised = [round(self.depth * (i + 1) / count) for i in range(count)]
+        spaced = {round(self.depth * (i + 1) / count) for i in range(count)}
+        self.summarised = sorted(spaced.union(range(self.depth, 0, -1)[: settings.top_blocks]))
+        self.patches = 0 if settings.patches == "auto" else settings.patches
+        if self.patches and not self.encoder.takes_any_patches:
+            raise InputError(
+                f"{weights.name} needs all of a photo's patches. Set backbone.patches=0."
+            )
         tuned = 0 if settings.tune in ("none", "auto") else settings.tuned_blocks or self.depth
         self.frozen_depth = max(self.depth - tuned, 0)
         self.adapters: AdapterSets | None = None
@@ -121,7 +132,7 @@ class ImageTower(nn.Module):
                 f"{self.weights.name} takes only {current.height} x {current.width} images. "
                 "Set backbone.size=model."
             )
-        if min(height, width) < self.encoder.stride and self.encoder.class_tokens:
+        if min(height, width) < self.encoder.stride and self.encoder.cuts_patches:
             raise InputError(
                 f"backbone.size must be at least {self.encoder.stride} for {self.weights.name}."
             )
@@ -134,8 +145,12 @@ class ImageTower(nn.Module):
 
     def _pools(self, block: int) -> dict[str, Callable[[Tensor], Tensor]]:
         """Return, by tap, the ways in which one block's output is summarised."""
-        spread = {f"spread{block}": self.encoder.spread} if self.settings.spread else {}
-        return {f"summary{block}": self.encoder.summary, **spread}
+        pools: dict[str, Callable[[Tensor], Tensor]] = {f"summary{block}": self.encoder.summary}
+        if self.settings.spread:
+            pools[f"spread{block}"] = self.encoder.spread
+        if block == self.depth and self.encoder.pools_by_attention:
+            pools["pooled"] = self.encoder.pooled
+        return pools
 
     @property
     def _frozen_summaries(self) -> list[str]:
@@ -169,8 +184,8 @@ class ImageTower(nn.Module):
             sites = [site for block in top for site in self.encoder.adapter_sites(block)]
             if not sites:
                 raise InputError(
-                    f"{self.weights.name} has no place for adapters, which need CLIP, DINOv2 or a "
-                    "plain ViT. Set backbone.tune=weights or backbone.tune=none."
+                    f"{self.weights.name} has no place for adapters, which need CLIP, SigLIP, "
+                    "DINOv2 or a plain ViT. Set backbone.tune=weights or backbone.tune=none."
                 )
             sizes = self.hidden_width, self.settings.adapter_reduction
             if self.settings.adapter_placement == "serial":
@@ -205,7 +220,15 @@ class ImageTower(nn.Module):
 
     def _stem(self, pixels: Tensor) -> Tensor:
         # Permuting (B, H, W, 3) gives channels-last memory without a copy.
-        return self.encoder.stem(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))
+        hidden = self.encoder.stem(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))
+        if 0 < self.patches < hidden.shape[1] - self.encoder.class_tokens:
+            return self._keep(hidden, subject_patches(pixels, self.encoder.stride, self.patches))
+        return hidden
+
+    def _keep(self, hidden: Tensor, patches: Tensor) -> Tensor:
+        first = self.encoder.class_tokens
+        places = (first + patches)[..., None].expand(-1, -1, hidden.shape[2])
+        return torch.cat([hidden[:, :first], hidden.gather(1, places)], 1)
 
     @torch.no_grad()
     def frozen(self, pixels: Tensor, taps: list[str]) -> dict[str, Tensor]:
@@ -221,7 +244,7 @@ class ImageTower(nn.Module):
             found |= {tap: pool(hidden) for tap, pool in self._pools(number).items() if tap in taps}
             if f"hidden{number}" in taps:
                 found[f"hidden{number}"] = hidden
-            if number == self.depth and "pooled" in taps:
+            if number == self.depth and "pooled" in taps and "pooled" not in found:
                 found["pooled"] = self.encoder.pooled(hidden)
         return found
 
@@ -231,8 +254,7 @@ class ImageTower(nn.Module):
             return hidden
         kept = max(round((hidden.shape[1] - first) * fraction), 1)
         order = torch.rand(len(hidden), hidden.shape[1] - first, device=hidden.device).argsort(1)
-        rows = torch.arange(len(hidden), device=hidden.device)[:, None]
-        return torch.cat([hidden[:, :first], hidden[rows, first + order[:, :kept]]], 1)
+        return self._keep(hidden, order[:, :kept])
 
     def _run_tuned(self, block: nn.Module, hidden: Tensor) -> Tensor:
         with self.adapters.using("image") if self.adapters else nullcontext():

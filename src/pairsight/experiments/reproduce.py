@@ -26,8 +26,8 @@ from pairsight.training.run import train
 
 _TOP_K = {"auc_top2": 2, "auc_top3": 3}
 _DECIDE_FEATURES = {
-    *("name", "size", "area", "fit", "crop_fraction", "interpolation"),
-    *("pooled_blocks", "spread", "colour_bins", "tuned_blocks"),
+    *("name", "size", "area", "patches", "fit", "crop_fraction", "interpolation"),
+    *("pooled_blocks", "top_blocks", "spread", "colour_bins", "tuned_blocks"),
 }
 
 

@@ -38,12 +38,14 @@ def decode(preprocessing: Preprocessing, paths: Sequence[str]) -> Tensor:
 def open_stores(tower: ImageTower, taps: list[str], workers: Workers) -> dict[str, FeatureStore]:
     """Return the store of each tap."""
     example = tower.frozen(tower.blank(), taps)
-    key = {
+    key: dict[str, object] = {
         "weights": tower.weights.fingerprint,
         "config": tower.weights.config,
         "preprocessing": asdict(tower.preprocessing),
         "precision": workers.precision,
     }
+    if tower.patches:
+        key["patches"] = tower.patches
     return {
         tap: FeatureStore(
             tower.weights.name,

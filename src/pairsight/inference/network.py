@@ -77,7 +77,7 @@ class Network(nn.Module):
             return vectors[: len(attributes)].clone(), vectors[len(attributes) :].clone()
 
         backbone = recipe.backbone
-        unchanged = not (backbone.pooled_blocks or backbone.colour_bins or backbone.standardise)
+        unchanged = not (self.tower.summarised or backbone.colour_bins or backbone.standardise)
         same_model = len({w.fingerprint for w in weights.values()}) == 1
         listed = vocabulary.seen_pairs if candidates is None else candidates
         context = Context(
