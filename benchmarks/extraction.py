@@ -77,8 +77,8 @@ def prediction(inputs: Inputs) -> Iterator[str]:
     """Predict on UT-Zappos photos with the default recipe's network."""
     records = read_data(inputs.ut_zappos).records[::58][:500]
     rows = [(record.path, *record.pair) for record in records]
-    # These few images would earn a larger area than the whole benchmark does.
-    settings = {"backbone.area": min(load_recipe("default").budget.areas)}
+    # These few images would earn more patches than the whole benchmark does.
+    settings = {"budget.minutes": load_recipe("default").budget.minutes / 58}
     model = pairsight.train(rows, inputs.scratch / "run", epochs=1, settings=settings)
     rate, peak = _predict_rate(model, [record.path for record in records]), matrix_peak()
     yield f"{rate:.1f} images/s at a matrix peak of {peak:.0f} GFLOP/s"

@@ -54,7 +54,7 @@ class BudgetSettings(Settings):
 
     minutes: float = Field(default=4.0, gt=0, le=1e6)
     """For the backbone's work, at a nominal speed for the kind of device."""
-    areas: tuple[Area, ...] = Field(default=(13_720, 20_580, 27_440), min_length=1)
+    areas: tuple[Area, ...] = Field(default=(15_092, 20_580, 27_440), min_length=1)
     images_to_tune: int = Field(default=10_000, ge=0)
     """With fewer training images, nothing is tuned."""
 

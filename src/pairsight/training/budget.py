@@ -4,18 +4,25 @@ The choice rests on counted operations and a nominal speed for each kind of devi
 clock, so that the same command gives the same model however busy the machine is.
 """
 
+import math
+from dataclasses import replace
+
 from torch.utils.flop_counter import FlopCounterMode
 
+from pairsight.backbones.backdrop import subject_share
 from pairsight.backbones.image_tower import BackboneSettings, ImageTower
 from pairsight.backbones.weights import find_weights
 from pairsight.core.console import say
 from pairsight.data.dataset import Record
+from pairsight.inference.extraction import decode
 from pairsight.inference.recipe import Recipe
 from pairsight.training.preparation import usual_size
 
 _NOMINAL_FLOPS = {"cpu": 110e9, "mps": 1e12, "cuda": 4e12}
 PASSES_TO_TRAIN = 3
 """A backward pass costs about two forward ones."""
+_BACKDROP_SAMPLE = 100
+_LEAST_SUBJECT_SHARE = 0.95
 
 
 def training_passes(
@@ -36,11 +43,27 @@ def _operations(tower: ImageTower) -> float:
     return counter.get_total_flops()
 
 
+def _area_without_backdrop(
+    tower: ImageTower, training: list[Record], areas: list[int], patches: int
+) -> int | None:
+    """Return the first area at which this many patches still hold the photos' subjects."""
+    stride = tower.encoder.stride
+    paths = [record.path for record in training[:: math.ceil(len(training) / _BACKDROP_SAMPLE)]]
+    for area in areas:
+        height, width = usual_size(training, area, stride)
+        pixels = decode(replace(tower.preprocessing, height=height, width=width), paths)
+        if subject_share(pixels, stride, patches).mean() >= _LEAST_SUBJECT_SHARE:
+            return area
+    return None
+
+
 def fit_budget(recipe: Recipe, training: list[Record], images: int, device: str) -> Recipe:
     """Take the largest area that the budget allows, then as many tuned blocks as it still does."""
     asked, budget = recipe.backbone, recipe.budget
-    if "auto" not in (asked.area, asked.tune):
+    if "auto" not in (asked.area, asked.patches, asked.tune):
         return recipe
+    if asked.patches == "auto":
+        asked = asked.model_copy(update={"patches": 0})
     frozen = asked.model_copy(update={"tune": "none", "tuned_blocks": 0})
     tower = ImageTower(find_weights(asked.name), frozen)
     allowed = 60 * budget.minutes * _NOMINAL_FLOPS.get(device, _NOMINAL_FLOPS["cuda"])
@@ -51,14 +74,23 @@ def fit_budget(recipe: Recipe, training: list[Record], images: int, device: str)
         return passes * _operations(tower) <= allowed
 
     chosen = frozen if asked.tune == "auto" else asked
+    areas = sorted(budget.areas, reverse=True) if asked.area == "auto" else [asked.area]
     # If nothing fits, the loop ends at the smallest.
-    for area in sorted(budget.areas, reverse=True) if asked.area == "auto" else [asked.area]:
+    for area in areas:
         chosen = chosen.model_copy(update={"area": area})
         if asked.size == "auto" and tower.encoder.takes_any_size:
             tower.resize(*usual_size(training, area, tower.encoder.stride))
         if fits(chosen):
             break
+    if recipe.backbone.patches == asked.size == "auto" and tower.encoder.takes_any_patches:
+        patches = max(area // tower.encoder.stride**2, 1)
+        if larger := _area_without_backdrop(tower, training, areas[: areas.index(area)], patches):
+            chosen = chosen.model_copy(update={"area": larger, "patches": patches})
+            tower.resize(*usual_size(training, larger, tower.encoder.stride))
+            tower.patches = patches
     line = f"{tower.preprocessing.width} x {tower.preprocessing.height} pixels"
+    if chosen.patches:
+        line += f", keeping the {chosen.patches} patches least like the backdrop"
     if asked.tune == "auto" and len(training) >= budget.images_to_tune:
         for blocks in range(min(asked.tuned_blocks or tower.depth, tower.depth - 1), 0, -1):
             tuned = chosen.model_copy(update={"tune": "weights", "tuned_blocks": blocks})

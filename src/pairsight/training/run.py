@@ -148,7 +148,7 @@ def _fitted(
         training = preparation.in_content_order(data.part("train"))
         return fit_budget(recipe, training, len(data.records), workers.device.type)
     first = resumed.read_recipe().backbone
-    chosen = {key: getattr(first, key) for key in ("area", "tune", "tuned_blocks")}
+    chosen = {key: getattr(first, key) for key in ("area", "patches", "tune", "tuned_blocks")}
     return recipe.model_copy(update={"backbone": recipe.backbone.model_copy(update=chosen)})
 
 
