@@ -1,11 +1,12 @@
 """The blend's parts against plain versions, and the fitting of its mix."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from method_parts import SEEN, VOCABULARY, build
+from method_parts import SEEN, VOCABULARY, build, random_batch
 from torch.nn.functional import normalize, one_hot
 
 import pairsight
@@ -19,6 +20,8 @@ from pairsight.nn.gaussians import AdditiveGaussians
 from pairsight.nn.moments import Moments
 from pairsight.nn.neighbours import Neighbours
 from pairsight.training.mixing import fit_mix
+
+NO_BLOCKS = {"backbone.pooled_blocks": 0, "backbone.top_blocks": 0}
 
 
 def sample(pairs, width, each=30, noise=1.0, seed=0):
@@ -106,12 +109,32 @@ def surveyed(tiny_settings):
         method = build("blend", tiny_settings["blend"] | settings).method
         features, labels = sample(SEEN, len(method.mean), noise=5)
         with torch.no_grad():
+            method.note_counts(torch.arange(6) + 27)
             method.survey(zip(features.split(64), labels.split(64), strict=True))
         features, labels = sample([*SEEN, (0, 2), (1, 0), (2, 1)], len(method.mean), 60, 5, 1)
         bank = PrototypeBank(method, VOCABULARY.all_pairs())
         return bank, VOCABULARY, bank.embed([ImageFeatures(features)]), labels.numpy()
 
     return make
+
+
+def test_the_network_is_spared_learning_how_common_pairs_are(tiny_settings):
+    method = build("blend", tiny_settings["blend"] | {"method.balance": 0.5}).method.eval()
+    counts = torch.tensor([400.0, 100, 25, 9, 4, 1])
+    method.note_counts(counts)
+    batch = random_batch(len(method.mean))
+    evidence = method.network(batch.features.pooled).exp()
+    odds = torch.stack([evidence[:, a] * evidence[:, 4 + o] for a, o in SEEN], 1) * counts.sqrt()
+    losses = -(odds.gather(1, batch.pairs[:, None])[:, 0] / odds.sum(1)).log()
+    expected = np.average(losses.detach(), weights=counts[batch.pairs].rsqrt())
+    assert method.losses(batch)["network"].item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_run_counts_its_training_images_alone(trained):
+    model = trained("blend")
+    counts = Counter(r.pair for r in model.folder.read_images(model.manifest).part("train"))
+    names = map(model.vocabulary.names, model.vocabulary.seen_pairs)
+    assert model.network.method.counts.tolist() == [counts[pair] for pair in names]
 
 
 def test_the_score_is_linear_in_the_mix(surveyed):
@@ -168,6 +191,20 @@ def test_a_large_pair_has_less_than_its_share_of_the_fit(surveyed, monkeypatch):
     assert balanced > auc_on_even_data()
 
 
+def test_wrong_labels_do_not_turn_a_sure_part_down(surveyed, monkeypatch):
+    bank, vocabulary, images, labels = surveyed()
+    mixing, noisy = replace(bank.method.mixing(), fallbacks={}), labels.copy()
+    noisy[::4] = np.roll(labels, 3, 0)[::4]
+
+    def trust():
+        weights = fit_mix(bank, vocabulary, images, noisy, mixing).weights
+        return weights["sharp gaussians"] + weights["smooth gaussians"]
+
+    tolerant = trust()
+    monkeypatch.setattr("pairsight.training.mixing._TOLERANCE", 1e-6)
+    assert tolerant > trust()
+
+
 def test_a_better_fallback_wins(surveyed):
     bank, *validation = surveyed()
     mixing, good = bank.method.mixing(), bank.method._weights_of("gaussians")
@@ -206,7 +243,7 @@ def test_train_prints_the_figures_of_the_mix(trained, toy_table, command):
     [
         ("_MOST_FEATURES", {}, "Lower backbone.pooled_blocks"),
         ("_MOST_CONCEPTS", {}, "Use --recipe linear"),
-        ("_MOST_FEATURES", {"backbone.pooled_blocks": 0}, "backbone.spread=false"),
+        ("_MOST_FEATURES", NO_BLOCKS, "backbone.spread=false"),
     ],
 )
 def test_what_it_cannot_take_is_refused(tiny_settings, monkeypatch, limit, changes, message):

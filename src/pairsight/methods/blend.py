@@ -12,27 +12,27 @@ from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method, Mixing, Needs
-from pairsight.nn.concepts import sum_by_pair
+from pairsight.nn.concepts import by_pair, sum_by_pair
 from pairsight.nn.frequencies import log_frequencies
 from pairsight.nn.gaussians import AdditiveGaussians
-from pairsight.nn.heads import Regression, head
+from pairsight.nn.heads import Dropout, Regression, head
 from pairsight.nn.moments import Moments
 from pairsight.nn.neighbours import Neighbours
 
 Part = Literal["linear", "network", "gaussians", "neighbours", "frequency"]
 _START = {
     "linear attribute": 0.0,
-    "network attribute": 0.5,
-    "neighbours attribute": 0.3,
+    "network attribute": 0.4,
+    "neighbours attribute": 0.4,
     "linear object": 0.0,
-    "network object": 0.5,
+    "network object": 0.4,
     "neighbours object": 0.3,
-    "sharp gaussians": 0.4,
-    "smooth gaussians": 0.8,
-    "frequency of concepts": 0.5,
-    "frequency among seen": 0.5,
-    "frequency of pair": 0.0,
-    "neighbours pair": 0.5,
+    "sharp gaussians": 0.05,
+    "smooth gaussians": 0.2,
+    "frequency of concepts": 0.0,
+    "frequency among seen": 0.4,
+    "frequency of pair": 0.2,
+    "neighbours pair": 0.15,
 }
 _ATTRIBUTE, _OBJECT, _GAUSSIANS, _FREQUENCIES = slice(3), slice(3, 6), slice(6, 8), slice(8, 11)
 _VOTE_FLOOR = 0.01
@@ -45,8 +45,12 @@ _GAUSSIAN_TEMPERATURE = 2.0
 class BlendSettings(Settings):
     """The `[method]` table for the blend."""
 
-    hidden: PositiveInt = 256
-    dropout: float = Field(default=0.3, ge=0, lt=1)
+    hidden: PositiveInt = 768
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    feature_dropout: float = Field(default=0.6, ge=0, lt=1)
+    """Of the network's input."""
+    balance: float = Field(default=0.2, ge=0, le=1)
+    """In the network's loss, an image of a pair with n images weighs n ** -balance."""
     linear_decay: float = Field(default=1e-3, ge=0)
     ridges: tuple[PositiveFloat, PositiveFloat] = (0.4, 4.0)
     """Of the sharp and the smooth Gaussians."""
@@ -60,9 +64,9 @@ class BlendSettings(Settings):
 class Blend(Method):
     """Scores a pair by a weighted sum of log-evidence from five parts.
 
-    Two parts are trained by gradient: linear heads, and a network with one hidden layer. Three are
-    solved afterwards, from one pass over the training images: additive Gaussians, which carry over
-    best to unseen pairs; nearest neighbours, which know the seen ones best; and label frequencies.
+    Two parts are trained by gradient: linear heads, and a network whose attribute and object
+    evidence must add up to name the pair. Label frequencies are counted. Two parts are solved
+    afterwards, from one pass over the training images: additive Gaussians and nearest neighbours.
     The library then fits the weights on validation data, and keeps the linear heads alone if they
     do better there.
     """
@@ -72,6 +76,7 @@ class Blend(Method):
     settings: BlendSettings
     mean: Tensor
     spread: Tensor
+    counts: Tensor
     frequencies: Tensor
     columns: Tensor
 
@@ -85,7 +90,7 @@ class Blend(Method):
         if width > _MOST_FEATURES:
             raise InputError(
                 f"The blend takes up to {_MOST_FEATURES:,} features an image, not {width:,}, as it "
-                "holds their covariance. Lower backbone.pooled_blocks."
+                "holds their covariance. Lower backbone.pooled_blocks or backbone.top_blocks."
             )
         if sum(self.sizes) > _MOST_CONCEPTS:
             raise InputError(
@@ -94,13 +99,18 @@ class Blend(Method):
             )
         self.linear = Regression(width, sum(self.sizes))
         self.network = head(width, settings.hidden, sum(self.sizes), settings.dropout)
+        self.feature_dropout = Dropout(settings.feature_dropout)
         self.gaussians = AdditiveGaussians(width, *self.sizes, settings.ridges)
         self.neighbours = Neighbours(width, settings.neighbour_width, seen)
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
+        self.register_buffer("counts", torch.ones(seen))
         self.register_buffer("frequencies", torch.zeros(3, *self.sizes))
-        trained = [part for part in ("linear", "network") if part not in settings.without]
-        self.register_buffer("mix", self._weights_of(*trained))
+        # Epochs are judged by the parts that exist before the survey.
+        early = self.mixing().start * self._weights_of("network", "frequency")
+        self.register_buffer(
+            "mix", self._weights_of("linear") if "network" in settings.without else early
+        )
         # A pair's place among the seen ones. The unseen share one place after them.
         columns = torch.full(self.sizes, seen)
         columns[self.seen_pairs[:, 0], self.seen_pairs[:, 1]] = torch.arange(seen)
@@ -117,19 +127,23 @@ class Blend(Method):
             fallbacks["the linear heads alone"] = self._weights_of("linear")
         return Mixing(tuple(_START), torch.tensor([*_START.values()]) * used, used > 0, fallbacks)
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        def both(logits: Tensor) -> Tensor:
-            attributes, objects = logits.split(self.sizes, 1)
-            return cross_entropy(attributes, batch.attributes) + cross_entropy(
-                objects, batch.objects
-            )
+    def note_counts(self, counts: Tensor) -> None:
+        self.counts = counts.float()
+        self.frequencies = log_frequencies(pad(self.counts, (0, 1))[self.columns])
 
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
         features = batch.features.pooled
+        attributes, objects = self.linear(features).split(self.sizes, 1)
+        linear = cross_entropy(attributes, batch.attributes) + cross_entropy(objects, batch.objects)
         decay = self.settings.linear_decay / 2 * self.linear.weight.square().sum()
-        return {
-            "linear": both(self.linear(features)) + decay,
-            "network": both(self.network(features)),
-        }
+        attributes, objects = self.network(self.feature_dropout(features)).split(self.sizes, 1)
+        weights = self.counts**-self.settings.balance
+        # With each pair's frequency given, the network need not learn which pairs go together.
+        logits = (
+            torch.add(*by_pair(attributes, objects, self.seen_pairs))
+            + (self.counts * weights).log()
+        )
+        return {"linear": linear + decay, "network": cross_entropy(logits, batch.pairs, weights)}
 
     def survey(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         moments, kept, pairs = None, [], []
@@ -145,7 +159,6 @@ class Blend(Method):
         self.mean, self.spread, covariance, sums = moments.standardised()
         self.gaussians.solve(moments.counts, sums, covariance)
         self.neighbours.remember(covariance, map(self._centred, kept), torch.cat(pairs))
-        self.frequencies = log_frequencies(moments.counts)
 
     def _centred(self, features: Tensor) -> Tensor:
         # A colour that training hardly showed would otherwise outweigh everything else.

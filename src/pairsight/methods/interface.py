@@ -116,6 +116,9 @@ class Method(nn.Module):
         """Say what the method needs with these settings."""
         return Needs()
 
+    def note_counts(self, counts: Tensor) -> None:
+        """See how many training images each of the `seen_pairs` has, before training starts."""
+
     def preview(self, features: Tensor, labels: Tensor) -> None:
         """See a sample of training features, with their (B, 2) labels, before training starts."""
 

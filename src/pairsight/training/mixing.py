@@ -16,12 +16,15 @@ from pairsight.training.selection import selection_score
 
 _MOST_IMAGES = 5000
 _RIVALS = 64
-_PULL, _PULL_IMAGES = 0.04, 15.0
+_PULL, _PULL_IMAGES = 0.2, 15.0
 """The penalty on leaving the start is `_PULL + _PULL_IMAGES / images`. Its first part stays with
 any number of images, because they show only a few unseen pairs."""
 _BALANCE = 1 / 3
 """An image of a pair with n images weighs n ** -_BALANCE. At 0, a few large pairs decide the fit,
 and it learns to give up the rare ones."""
+_TOLERANCE = 0.5
+"""An image's loss is (1 - p ** t) / t in place of -log p. It is bounded, so that mislabelled images
+cannot turn down a part that is usually right and sometimes far too sure."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ def _likeliest(terms: Tensor, columns: Tensor, seen: Tensor, mixing: Mixing) -> 
         logits = log_scale.exp() * (terms @ (mixing.start + change * mixing.free)) + bias * unseen
         logits = logits.masked_fill(repeated, -torch.inf)
         losses = cross_entropy(logits, columns.new_zeros(len(logits)), reduction="none")
+        losses = (1 - (-_TOLERANCE * losses).exp()) / _TOLERANCE
         total = losses @ shares / shares.sum() + pull * change.square().sum()
         total.backward()
         return total

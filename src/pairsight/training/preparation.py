@@ -79,6 +79,13 @@ def fit_standardisation(network: Network, images: ImageSet) -> None:
         tower.feature_std.copy_(spread.clamp_min(0.01 * spread.mean() + 1e-8))
 
 
+def show_counts(network: Network, labels: Indices) -> None:
+    """Tell the method how many training images each seen pair has."""
+    seen = network.vocabulary.seen_pairs
+    counts = np.bincount(network.vocabulary.positions(labels, seen), minlength=len(seen))
+    network.method.note_counts(torch.from_numpy(counts).to(network.device))
+
+
 @torch.no_grad()
 def show_preview(network: Network, images: ImageSet) -> None:
     """Give a method that asks for it a sample of training images, with every pair in it."""

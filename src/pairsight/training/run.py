@@ -97,6 +97,7 @@ class _Run:
             trainer.restore(checkpoint)
         else:
             preparation.fit_standardisation(network, images)
+            preparation.show_counts(network, runner.labels)
             preparation.show_preview(network, images)
         return trainer
 
