@@ -26,6 +26,7 @@ BENCHMARKS = {
     "kills": "training:kills",
     "refit": "refit:carried_calibration",
     "resplits": "resplits:margins",
+    "colours": "resplits:colour_margin",
     "resplit-times": "resplits:cold_times",
     "scale": "scale:growth",
 }

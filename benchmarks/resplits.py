@@ -1,8 +1,9 @@
 """`default` against `linear`, and against itself less one part, on small samples of UT-Zappos."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -17,8 +18,10 @@ _SIZES, _SEEDS = (1000, 7000), (101, 102, 103)
 _RETRAINED = {
     "the patches' spread": {"backbone.spread": False},
     "the colour histogram": {"backbone.colour_bins": 0},
+    "blocks 10 and 11": {"backbone.top_blocks": 0},
     "the larger area": {"backbone.area": 140 * 98},
 }
+_COLOURS, _COLOUR_IMAGES = 36, 6500
 
 
 def _train(inputs: Inputs, size: int, seed: int, **changes: Any) -> pairsight.Model:
@@ -46,21 +49,46 @@ def margins(inputs: Inputs) -> Iterator[str]:
     for size in _SIZES:
         figures: dict[str, list[float]] = defaultdict(list)
         for seed in _SEEDS:
-            model = _train(inputs, size, seed, recipe="linear")
-            figures["linear"].append(model.evaluate().auc)
-            figures["linear, open"].append(model.evaluate(world="open").auc)
             model = _train(inputs, size, seed)
             figures["default"].append(whole := model.evaluate().auc)
             figures["default, open"].append(model.evaluate(world="open").auc)
             lesser = dict(_mixed_without(model))
             for part, settings in _RETRAINED.items():
-                if settings.get("backbone.area") != model.recipe.backbone.area:
-                    lesser[part] = _train(inputs, size, seed, settings=settings).evaluate().auc
+                lesser[part] = _train(inputs, size, seed, settings=settings).evaluate().auc
             for part, auc in lesser.items():
                 figures[f"change without {part}"].append(auc - whole)
+            # Last, because the smaller area has then cached its features.
+            model = _train(inputs, size, seed, recipe="linear")
+            figures["linear"].append(model.evaluate().auc)
+            figures["linear, open"].append(model.evaluate(world="open").auc)
         yield from (f"{size:,} images, {line}" for line in spreads(figures))
         margin = statistics.mean(figures["default"]) - statistics.mean(figures["linear"])
         yield f"{size:,} images, margin {against(margin, least=3)}"
+
+
+def colour_margin(inputs: Inputs) -> Iterator[str]:
+    """Compare test AUCs on colour and shoe type. A photo's name holds the shop's colour code."""
+    pool = read_data(inputs.ut_zappos).part("train")
+    rows = [(r.path, "colour " + Path(r.path).name.split(".")[1], r.object) for r in pool]
+    counts = dict(Counter(colour for _, colour, _ in rows).most_common(_COLOURS))
+    rows = [row for row in rows if row[1] in counts]
+    # Black alone would be a third of the sample.
+    odds = np.array([counts[colour] ** -0.5 for _, colour, _ in rows])
+    figures: dict[str, list[float]] = defaultdict(list)
+    for seed in _SEEDS:
+        chosen = np.random.default_rng(seed).choice(
+            len(rows), _COLOUR_IMAGES, replace=False, p=odds / odds.sum()
+        )
+        for recipe in ("linear", "default"):
+            sample = [rows[i] for i in np.sort(chosen)]
+            model = pairsight.train(
+                sample, inputs.scratch / "run", recipe, seed=seed, overwrite=True
+            )
+            figures[recipe].append(model.evaluate().auc)
+            figures[f"{recipe}, open"].append(model.evaluate(world="open").auc)
+    yield from spreads(figures)
+    margin = statistics.mean(figures["default"]) - statistics.mean(figures["linear"])
+    yield f"margin {against(margin, least=3)}"
 
 
 def cold_times(inputs: Inputs) -> Iterator[str]:
