@@ -50,7 +50,7 @@ class TrainingSettings(Settings):
 
 
 class BudgetSettings(Settings):
-    """The `[budget]` table: the bounds of `backbone.area = "auto"` and `backbone.tune = "auto"`."""
+    """The `[budget]` table: the bounds of an "auto" `backbone.area`, `patches` or `tune`."""
 
     minutes: float = Field(default=4.0, gt=0, le=1e6)
     """For the backbone's work, at a nominal speed for the kind of device."""
