@@ -11,7 +11,7 @@ from pairsight.backbones.weights import find_weights
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
 from pairsight.data.dataset import Record
-from pairsight.inference.extraction import open_stores
+from pairsight.inference.extraction import open_stores, pixel_batch_size
 from pairsight.inference.recipe_files import load_recipe
 from pairsight.training.budget import fit_budget
 
@@ -55,6 +55,13 @@ def test_each_number_of_patches_has_its_own_cache(models):
     towers = [tower_of(models["dinov2"], patches=count) for count in (0, 4, 5)]
     stores = [open_stores(tower, ["pooled"], Workers("cpu", "auto")) for tower in towers]
     assert len({store["pooled"].folder for store in stores}) == 3
+
+
+@pytest.mark.parametrize(("patches", "expected"), [(0, 24), (192, 32), (4, 48), (999, 24)])
+def test_dropped_patches_earn_a_larger_batch(models, patches, expected):
+    tower = tower_of(models["dinov2"], patches=patches)
+    tower.resize(128, 128)
+    assert pixel_batch_size(tower.preprocessing, torch.device("cpu"), tower.kept_share) == expected
 
 
 @pytest.mark.parametrize("name", ["siglip", "timm-resnet"])

@@ -13,13 +13,14 @@ def colour_histogram(pixels: Tensor, bins: int) -> Tensor:
     A pixel is shared among its nearest bins, and counts for more near the middle of the image.
     """
     with torch.autocast(pixels.device.type, enabled=False):
-        sample = pixels[:, ::_STEP, ::_STEP].float() * ((bins - 1) / 255)
+        # With pixels as the last axis, every step runs over long rows.
+        sample = pixels[:, ::_STEP, ::_STEP].permute(0, 3, 1, 2).contiguous()
         down, across = (
-            torch.linspace(-1, 1, side, device=pixels.device).square() for side in sample.shape[1:3]
+            torch.linspace(-1, 1, side, device=pixels.device).square() for side in sample.shape[2:]
         )
-        weights = (-2 * (down[:, None] + across)).exp().reshape(-1, 1)
-        centres = torch.arange(bins, device=pixels.device)
-        shares = (1 - (sample.flatten(1, 2)[..., None] - centres).abs()).clamp_min(0)
-        red, green, blue = shares.unbind(2)
-        red_green = (red[..., None] * green[:, :, None]).flatten(2)
-        return (red_green.transpose(1, 2) @ (blue * weights / weights.sum())).flatten(1).sqrt()
+        weights = (-2 * (down[:, None] + across)).exp().flatten()
+        levels = sample.flatten(2).float() * ((bins - 1) / 255)
+        centres = torch.arange(bins, device=pixels.device)[:, None]
+        red, green, blue = (1 - (levels[:, :, None] - centres).abs()).clamp_min(0).unbind(1)
+        red_green = (red[:, :, None] * green[:, None]).flatten(1, 2)
+        return (red_green @ (blue * (weights / weights.sum())).transpose(1, 2)).flatten(1).sqrt()

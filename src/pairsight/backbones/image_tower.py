@@ -138,6 +138,12 @@ class ImageTower(nn.Module):
             )
         self.preprocessing = replace(current, height=height, width=width)
 
+    @property
+    def kept_share(self) -> float:
+        """The share of a photo's pixels that reaches the blocks."""
+        area = self.preprocessing.height * self.preprocessing.width
+        return min(self.patches * self.encoder.stride**2 / area, 1.0) if self.patches else 1.0
+
     def blank(self) -> Tensor:
         """Return a batch of one black image, for measuring shapes and costs."""
         shape = (1, self.preprocessing.height, self.preprocessing.width, 3)

@@ -18,10 +18,14 @@ from pairsight.core.photos import Preprocessing, UnreadablePhotoError
 _HALF_MAX = 65504.0
 
 
-def pixel_batch_size(preprocessing: Preprocessing, device: torch.device) -> int:
+def pixel_batch_size(
+    preprocessing: Preprocessing, device: torch.device, kept_share: float = 1.0
+) -> int:
     """Choose a batch whose activations stay in a CPU's caches, or that keeps a GPU busy."""
     budget = 400_000 if device.type == "cpu" else 6_400_000
-    return min(max(budget // (preprocessing.height * preprocessing.width), 1), 256)
+    # The stem sees the whole photo, so dropped patches earn at most twice the batch.
+    pixels = preprocessing.height * preprocessing.width * max(kept_share, 0.5)
+    return min(max(int(budget / pixels), 1), 256)
 
 
 def decode(preprocessing: Preprocessing, paths: Sequence[str]) -> Tensor:
@@ -63,7 +67,8 @@ def _batches(
     def load(batch: list[int]) -> tuple[list[int], Tensor]:
         return batch, decode(tower.preprocessing, [paths[i] for i in batch])
 
-    return map_ahead(load, chunks(missing, pixel_batch_size(tower.preprocessing, workers.device)))
+    size = pixel_batch_size(tower.preprocessing, workers.device, tower.kept_share)
+    return map_ahead(load, chunks(missing, size))
 
 
 def extract(

@@ -112,16 +112,17 @@ class Predictor:
         """Yield a result per photo, in order, holding only a few batches at a time."""
         if top_k < 1 or not 0 <= (min_probability or 0) <= 1:
             raise InputError("top_k must be 1 or more, and min_probability between 0 and 1.")
-        preprocessing = self.network.tower.preprocessing
+        tower = self.network.tower
 
         def load(photo: Photo) -> tuple[str, NDArray[np.uint8] | str]:
             name = _name(photo)
             try:
-                return name, preprocessing(photo)
+                return name, tower.preprocessing(photo)
             except UnreadablePhotoError as error:
                 return name, str(error)
 
-        batches = chunks(photos, pixel_batch_size(preprocessing, self.network.device))
+        size = pixel_batch_size(tower.preprocessing, self.network.device, tower.kept_share)
+        batches = chunks(photos, size)
         for batch in map_ahead(lambda batch: list(map(load, batch)), batches):
             readable = [pixels for _, pixels in batch if not isinstance(pixels, str)]
             ranked = iter(self.rank(np.stack(readable), top_k) if readable else ())

@@ -16,7 +16,9 @@ _TIMED_SIDE = 1024
 
 
 def _seconds_per_image(tower: ImageTower, records: list[Record], workers: Workers) -> float:
-    count = min(pixel_batch_size(tower.preprocessing, workers.device), len(records))
+    count = min(
+        pixel_batch_size(tower.preprocessing, workers.device, tower.kept_share), len(records)
+    )
     tower({PIXELS: workers.send(decode(tower.preprocessing, [records[0].path]))})  # A warm-up.
     start = time.perf_counter()
     pixels = decode(tower.preprocessing, [record.path for record in records[:count]])
