@@ -27,7 +27,7 @@ def _tower(recipe: str, size: list[int]) -> ImageTower:
 def _rates(inputs: Inputs, tower: ImageTower, records: list[Record]) -> tuple[float, float]:
     """Return images a second from files to a cold cache, and through the bare model."""
     workers = Workers("cpu")
-    size = pixel_batch_size(tower.preprocessing, workers.device)
+    size = pixel_batch_size(tower.preprocessing, workers.device, tower.kept_share)
     pixels = decode(tower.preprocessing, [record.path for record in records[:size]])
     tower.frozen(pixels, tower.taps)
     ours, bare, batches = 0.0, 0.0, len(records) // size

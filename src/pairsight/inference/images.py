@@ -48,7 +48,11 @@ class ImageSet:
         tower, workers = self._tower, self._workers
         images = np.arange(len(self)) if images is None else images
         heavy = tower.frozen_depth < tower.depth or tower.gives_tokens
-        size = pixel_batch_size(tower.preprocessing, workers.device) if heavy else _POOLED_BATCH
+        size = (
+            pixel_batch_size(tower.preprocessing, workers.device, tower.kept_share)
+            if heavy
+            else _POOLED_BATCH
+        )
         batches = (images[start : start + size] for start in range(0, len(images), size))
         with progress("Embedding images", len(images)) as advance:
             for inputs in (map if self._rows else map_ahead)(self.inputs, batches):
