@@ -9,11 +9,11 @@ from tiny_models import Shelf
 from benchmarks.measuring import Inputs, against, peak_gigabytes, seconds
 from pairsight.core.allocator import reuse_freed_memory
 from pairsight.core.batch import ImageFeatures
-from pairsight.inference.evaluation import evaluate_embeddings
-from pairsight.inference.network import Network
-from pairsight.inference.recipe_files import load_recipe
-from pairsight.inference.scoring import PrototypeBank
 from pairsight.metrics import evaluate_scores
+from pairsight.model.network import Network
+from pairsight.recipes.resolving import load_recipe
+from pairsight.scoring.bank import PrototypeBank
+from pairsight.scoring.evaluation import evaluate_embeddings
 
 
 def evaluator(_: Inputs) -> Iterator[str]:

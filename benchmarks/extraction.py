@@ -13,10 +13,10 @@ from pairsight.backbones.weights import find_weights
 from pairsight.core.devices import Workers
 from pairsight.data.dataset import Dataset, Record
 from pairsight.data.sources import read_data
-from pairsight.inference.extraction import decode, pixel_batch_size
-from pairsight.inference.images import ImageSet
-from pairsight.inference.recipe_files import load_recipe
-from pairsight.inference.verified_data import verify_once
+from pairsight.features.extraction import decode, pixel_batch_size
+from pairsight.features.images import ImageSet
+from pairsight.features.verified_data import verify_once
+from pairsight.recipes.resolving import load_recipe
 
 
 def _tower(recipe: str, size: list[int]) -> ImageTower:

@@ -13,9 +13,9 @@ from pairsight.backbones.weights import find_weights
 from pairsight.core.devices import Workers
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.batches import plan_epoch
-from pairsight.inference.images import ImageSet
-from pairsight.inference.network import Network
-from pairsight.inference.recipe_files import load_recipe
+from pairsight.features.images import ImageSet
+from pairsight.model.network import Network
+from pairsight.recipes.resolving import load_recipe
 from pairsight.training.optimisation import build_optimiser
 from pairsight.training.steps import BatchRunner
 

@@ -10,12 +10,12 @@ import pairsight
 from benchmarks.measuring import Inputs, spreads
 from pairsight.data.dataset import Dataset
 from pairsight.data.sources import read_data
-from pairsight.inference.calibration import calibration_error
-from pairsight.inference.images import ImageSet
-from pairsight.inference.network import Network
-from pairsight.inference.predictor import Predictor
-from pairsight.inference.scoring import PrototypeBank
-from pairsight.inference.verified_data import verify_once
+from pairsight.features.images import ImageSet
+from pairsight.features.verified_data import verify_once
+from pairsight.model.network import Network
+from pairsight.model.predictor import Predictor
+from pairsight.scoring.bank import PrototypeBank
+from pairsight.scoring.calibration import calibration_error
 
 
 def _figures(model: pairsight.Model, network: Network, further: Dataset) -> dict[str, float]:

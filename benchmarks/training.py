@@ -9,7 +9,7 @@ from toy_data import draw_toy_set
 import pairsight
 from benchmarks.measuring import Inputs, against, matrix_peak
 from pairsight.data.label_tables import write_label_table
-from pairsight.inference.recipe_files import load_recipe
+from pairsight.recipes.resolving import load_recipe
 
 _GFLOP_AN_EPOCH = 160
 

@@ -6,8 +6,8 @@ import torch
 from pairsight.core.batch import Batch, ImageFeatures, Partners
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.batches import NO_PARTNER, plan_epoch
-from pairsight.inference.network import Network
-from pairsight.inference.recipe_files import load_recipe
+from pairsight.model.network import Network
+from pairsight.recipes.resolving import load_recipe
 
 SEEN = ((0, 0), (0, 1), (1, 1), (1, 2), (2, 0), (3, 3))
 VOCABULARY = Vocabulary(("new", "old", "torn up", "wet"), ("bag", "car", "hat", "rain coat"), SEEN)

@@ -11,8 +11,8 @@ from pairsight.backbones.weights import find_weights
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
 from pairsight.data.dataset import Record
-from pairsight.inference.extraction import open_stores, pixel_batch_size
-from pairsight.inference.recipe_files import load_recipe
+from pairsight.features.extraction import open_stores, pixel_batch_size
+from pairsight.recipes.resolving import load_recipe
 from pairsight.training.budget import fit_budget
 
 NOISE = torch.randint(256, (8, 32, 32, 3), generator=torch.Generator().manual_seed(0)).byte()

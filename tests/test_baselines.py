@@ -12,10 +12,10 @@ from pairsight.backbones.adapters import Adapter
 from pairsight.backbones.image_tower import PIXELS
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.data.name_lists import read_pair_scores
-from pairsight.inference.recipe_files import load_recipe
-from pairsight.inference.scoring import PrototypeBank
 from pairsight.nn.concepts import other_labels
 from pairsight.nn.independence import conditional_hsic, normalised_hsic
+from pairsight.recipes.resolving import load_recipe
+from pairsight.scoring.bank import PrototypeBank
 from pairsight.training.optimisation import build_optimiser, rate_factor
 
 PAIRS = torch.from_numpy(VOCABULARY.all_pairs())

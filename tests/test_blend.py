@@ -13,12 +13,12 @@ import pairsight
 from pairsight.backbones.colours import colour_histogram
 from pairsight.core.batch import ImageFeatures
 from pairsight.core.errors import InputError
-from pairsight.inference.evaluation import evaluate_embeddings
-from pairsight.inference.scoring import PrototypeBank, select
 from pairsight.nn.frequencies import log_frequencies
 from pairsight.nn.gaussians import AdditiveGaussians
 from pairsight.nn.moments import Moments
 from pairsight.nn.neighbours import Neighbours
+from pairsight.scoring.bank import PrototypeBank, select
+from pairsight.scoring.evaluation import evaluate_embeddings
 from pairsight.training.mixing import fit_mix
 
 NO_BLOCKS = {"backbone.pooled_blocks": 0, "backbone.top_blocks": 0}

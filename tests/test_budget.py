@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import pairsight
 from pairsight.backbones.image_tower import PIXELS, BackboneSettings, ImageTower
 from pairsight.backbones.weights import find_weights
-from pairsight.inference.recipe_files import load_recipe
+from pairsight.recipes.resolving import load_recipe
 from pairsight.training import budget, loop
 from pairsight.training.budget import fit_budget
 

@@ -10,14 +10,14 @@ import torch
 from PIL import Image
 
 from pairsight import PairsightError
-from pairsight.backbones.cache import FeatureStore
 from pairsight.backbones.image_tower import PIXELS, BackboneSettings, ImageTower
 from pairsight.backbones.weights import find_weights
 from pairsight.core.devices import Workers
 from pairsight.data.dataset import Dataset
 from pairsight.data.verification import add_digests
-from pairsight.inference import extraction
-from pairsight.inference.images import ImageSet
+from pairsight.features import extraction
+from pairsight.features.cache import FeatureStore
+from pairsight.features.images import ImageSet
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 

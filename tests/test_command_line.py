@@ -10,8 +10,8 @@ from pairsight.core.errors import InputError
 from pairsight.data.sources import read_data
 from pairsight.experiments.grid import built_in_tables, load_grid, recipe_for
 from pairsight.experiments.published import published_figures
-from pairsight.inference.recipe import parse_recipe
-from pairsight.inference.recipe_files import built_in_recipes, known_keys, load_recipe
+from pairsight.recipes.resolving import built_in_recipes, known_keys, load_recipe
+from pairsight.recipes.schema import parse_recipe
 
 
 def test_help_imports_no_heavy_library():

@@ -3,9 +3,9 @@ import torch
 from method_parts import VOCABULARY, build, random_batch
 
 import pairsight
-from pairsight.inference.scoring import PrototypeBank
 from pairsight.nn.heads import Dropout
 from pairsight.nn.unit_length import unit_length
+from pairsight.scoring.bank import PrototypeBank
 
 ALL = ["attribute", "object", "pair"]
 

@@ -5,8 +5,8 @@ import torch
 from method_parts import SEEN, VOCABULARY, build, random_batch
 from torch.nn.functional import cosine_similarity
 
-from pairsight.inference import scoring
 from pairsight.nn.flow import ActNorm, Flow
+from pairsight.scoring import bank as scoring
 
 SIGMA = 0.975
 

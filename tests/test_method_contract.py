@@ -12,10 +12,10 @@ from toy_data import draw_diagonal_set
 import pairsight
 from pairsight.core.devices import Workers
 from pairsight.data.batches import plan_epoch
-from pairsight.inference import scoring
-from pairsight.inference.images import ImageSet
-from pairsight.inference.scoring import PrototypeBank
+from pairsight.features.images import ImageSet
 from pairsight.methods.registry import METHODS
+from pairsight.scoring import bank as scoring
+from pairsight.scoring.bank import PrototypeBank
 from pairsight.training.steps import BatchRunner
 
 # Zero-shot CLIP learns nothing, and has its own tests.

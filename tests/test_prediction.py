@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 
 import pairsight
-from pairsight.inference.calibration import calibration_error, fit_calibration
-from pairsight.inference.evaluation import evaluate_embeddings
-from pairsight.inference.feasibility import choose_threshold
 from pairsight.metrics import evaluate_scores
 from pairsight.nn.feasibility import feasibility_scores
+from pairsight.scoring.calibration import calibration_error, fit_calibration
+from pairsight.scoring.evaluation import evaluate_embeddings
+from pairsight.scoring.feasibility import choose_threshold
 
 
 def test_calibration_recovers_a_known_bias_and_temperature():

@@ -12,7 +12,7 @@ from killing import train_through_kills
 from safetensors.torch import load_file
 
 import pairsight
-from pairsight.inference.recipe_files import load_recipe
+from pairsight.recipes.resolving import load_recipe
 
 SCRIPT = Path(__file__).with_name("two_processes.py")
 

@@ -7,8 +7,8 @@ from pairsight.data.dataset import Dataset, Record
 from pairsight.experiments import reproduce as tables
 from pairsight.experiments.formats import write_table
 from pairsight.experiments.grid import Grid
-from pairsight.inference.recipe_files import load_recipe
-from pairsight.inference.run_folder import Manifest
+from pairsight.recipes.resolving import load_recipe
+from pairsight.runs.folder import Manifest
 
 SPLITS = ["train"] * 100 + ["val"] * 20
 DATA = Dataset("", [Record("", "old", "hat", split) for split in SPLITS])

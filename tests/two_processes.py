@@ -10,8 +10,8 @@ import pairsight
 from pairsight.core.devices import Workers
 from pairsight.data.batches import plan_epoch
 from pairsight.data.preparation import prepare_data
-from pairsight.inference.images import ImageSet
-from pairsight.inference.recipe_files import load_recipe
+from pairsight.features.images import ImageSet
+from pairsight.recipes.resolving import load_recipe
 from pairsight.training.preparation import build_network
 from pairsight.training.steps import BatchRunner
 

@@ -3,12 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from pairsight.core import former_paths
 from pairsight.core.errors import InputError, PairsightError
 from pairsight.core.version import __version__
 
 if TYPE_CHECKING:
     from pairsight import metrics
-    from pairsight.inference.model import Model, load
+    from pairsight.model.model import Model, load
     from pairsight.training.run import train
     from pairsight.training.zero_shot import zero_shot
 
@@ -25,11 +26,13 @@ __all__ = [
 
 # Loaded on first use, because importing torch takes seconds and `--help` does not need it.
 _HOMES = {
-    "Model": "inference.model",
-    "load": "inference.model",
+    "Model": "model.model",
+    "load": "model.model",
     "train": "training.run",
     "zero_shot": "training.zero_shot",
 }
+
+former_paths.install()
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,7 @@ cache = typer.Typer(no_args_is_help=True, help="Show or delete cached features."
 
 
 def _describe(name: str) -> dict[str, Any]:
-    from pairsight.inference.recipe_files import flattened, load_recipe
+    from pairsight.recipes.resolving import flattened, load_recipe
 
     recipe = load_recipe(name)
     tables = recipe.to_tables()
@@ -47,7 +47,7 @@ def recipes(
     as_json: options.Json = False,
 ) -> None:
     """List the recipes, or show one as TOML with the origin of each value."""
-    from pairsight.inference.recipe_files import built_in_recipes
+    from pairsight.recipes.resolving import built_in_recipes
 
     entries = [_describe(each) for each in ([name] if name else built_in_recipes())]
     if as_json:
@@ -61,7 +61,7 @@ def recipes(
 @cache.command()
 def info(as_json: options.Json = False) -> None:
     """Show where features are cached, and how much room they take."""
-    from pairsight.backbones.cache import cache_folder, list_stores
+    from pairsight.features.cache import cache_folder, list_stores
 
     stores = list_stores()
     total = sum(store.size for store in stores)
@@ -82,7 +82,7 @@ def prune(
     everything: Annotated[bool, Option("--all", help="Delete all cached features.")] = False,
 ) -> None:
     """Delete cached features. They are computed again when they are next needed."""
-    from pairsight.backbones.cache import list_stores
+    from pairsight.features.cache import list_stores
 
     stores = list_stores()
     stale = [store for store in stores if everything or store.idle_days >= days]

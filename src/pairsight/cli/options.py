@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from pairsight.inference.model import Model
+    from pairsight.model.model import Model
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `train` wrote.")]
 Data = Annotated[
@@ -55,7 +55,7 @@ def data_options(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def open_run(run: Path, changes: list[str] | None, device: str) -> "Model":
     """Load a run with its --set and --device."""
-    from pairsight.inference.model import load
-    from pairsight.inference.recipe_files import parse_assignments
+    from pairsight.model.model import load
+    from pairsight.recipes.resolving import parse_assignments
 
     return load(run, settings=parse_assignments(changes or []), device=device)

@@ -15,7 +15,7 @@ from pairsight.core.console import say
 
 if TYPE_CHECKING:
     from pairsight.data.photo_lists import ListedPhoto
-    from pairsight.inference.predictor import ImageResult
+    from pairsight.model.predictor import ImageResult
 
 Paths = Annotated[
     list[Path], Argument(metavar="PATH...", help="Photos, folders, or tables with an image column.")

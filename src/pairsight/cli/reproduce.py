@@ -22,7 +22,7 @@ def reproduce(
     """Run a table over several seeds. Exits with 1 if a row could not run."""
     from pairsight.experiments.formats import markdown, write_table
     from pairsight.experiments.reproduce import reproduce as run_table
-    from pairsight.inference.recipe_files import parse_assignments
+    from pairsight.recipes.resolving import parse_assignments
 
     result = run_table(table, data, out, seeds, parse_assignments(changes or []))
     write_table(result, out)

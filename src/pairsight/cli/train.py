@@ -38,7 +38,7 @@ def train(
 ) -> None:
     """Train a model on labelled images."""
     data_settings = options.data_options(locals())
-    from pairsight.inference.recipe_files import parse_assignments
+    from pairsight.recipes.resolving import parse_assignments
     from pairsight.training.run import train as run_training
 
     model = run_training(

@@ -7,8 +7,8 @@ from pydantic import Field, PositiveInt, ValidationError
 
 from pairsight.core.errors import InputError, suggestion
 from pairsight.core.settings import Settings
-from pairsight.inference.recipe import World
-from pairsight.inference.recipe_files import built_in_recipes, flattened, read_toml
+from pairsight.recipes.resolving import built_in_recipes, flattened, read_toml
+from pairsight.recipes.schema import World
 
 _FOLDER = Path(__file__).parent / "tables"
 

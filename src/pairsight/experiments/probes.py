@@ -6,10 +6,10 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from pairsight.inference.assessment import Assessment
-from pairsight.inference.candidates import KINDS
-from pairsight.inference.images import ImageSet
-from pairsight.inference.scoring import join_embeddings
+from pairsight.features.images import ImageSet
+from pairsight.model.assessment import Assessment
+from pairsight.scoring.bank import join_embeddings
+from pairsight.scoring.candidates import KINDS
 from pairsight.training.preparation import in_content_order
 
 PROBES = [f"{label}_from_{space}" for label in KINDS for space in KINDS]

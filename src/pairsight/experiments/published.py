@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pairsight.data.dataset import Dataset
 from pairsight.experiments.grid import Grid, Row
-from pairsight.inference.recipe_files import read_toml
+from pairsight.recipes.resolving import read_toml
 
 # Attributes, objects and seen pairs. They identify a benchmark wherever its folder is.
 _SIZES = {(16, 12, 83): "ut-zappos", (115, 245, 1262): "mit-states", (413, 674, 5592): "c-gqa"}

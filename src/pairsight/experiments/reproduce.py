@@ -16,12 +16,12 @@ from pairsight.data.verification import add_digests
 from pairsight.experiments.grid import Grid, load_grid, recipe_for
 from pairsight.experiments.probes import PROBES, probe_spaces
 from pairsight.experiments.published import benchmark_name, figures_for_row
-from pairsight.inference.assessment import Assessment
-from pairsight.inference.model import load
-from pairsight.inference.recipe import Recipe
-from pairsight.inference.recipe_files import Overrides, flattened, load_recipe
-from pairsight.inference.run_folder import MANIFEST, RunFolder
 from pairsight.metrics import Metrics
+from pairsight.model.assessment import Assessment
+from pairsight.model.model import load
+from pairsight.recipes.resolving import Overrides, flattened, load_recipe
+from pairsight.recipes.schema import Recipe
+from pairsight.runs.folder import MANIFEST, RunFolder
 from pairsight.training.run import train
 
 _TOP_K = {"auc_top2": 2, "auc_top3": 3}

@@ -35,6 +35,7 @@ METHODS = {
     "tmn": "Tmn",
     "troika": "Troika",
 }
+_MAIN_METHODS = ("blend", "deca", "i2cd")
 
 
 def is_built_in(name: str) -> bool:
@@ -68,7 +69,8 @@ def _run_file(path: Path) -> ModuleType:
 def find_method(name: str) -> type[Method]:
     """Return the class of a named method. For a user's, this runs the user's code."""
     if name in METHODS:
-        module = importlib.import_module(f"pairsight.methods.{name.replace('-', '_')}")
+        package = "pairsight.methods" if name in _MAIN_METHODS else "pairsight.methods.baselines"
+        module = importlib.import_module(f"{package}.{name.replace('-', '_')}")
         return getattr(module, METHODS[name])
     if is_built_in(name):
         raise InputError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pairsight.data.dataset import Record
-from pairsight.inference.assessment import Assessment
+from pairsight.model.assessment import Assessment
 from pairsight.reports.gallery import Strip, Thumbnail, thumbnail
 
 GRID_SIDE = 40

@@ -9,11 +9,11 @@ from pairsight.core.errors import InputError
 from pairsight.core.files import write_text
 from pairsight.data.dataset import DataSettings
 from pairsight.data.sources import Source
-from pairsight.inference.assessment import Assessment
-from pairsight.inference.model import Model
-from pairsight.inference.run_folder import IMAGES, REPORT
+from pairsight.model.assessment import Assessment
+from pairsight.model.model import Model
 from pairsight.reports import mistakes, plots
 from pairsight.reports.spaces import SpaceViews
+from pairsight.runs.folder import IMAGES, REPORT
 
 
 def render_report(

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pairsight.inference.assessment import Answers, Evaluation
+from pairsight.model.assessment import Answers, Evaluation
 
 SEEN, UNSEEN = "#1f6fb2", "#d9690b"
 PALETTE = "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #6a3d9a #b8b000 #000000".split()  # noqa: SIM905

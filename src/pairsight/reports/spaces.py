@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pairsight.core.batch import ImageFeatures
-from pairsight.inference.assessment import Assessment
-from pairsight.inference.candidates import KINDS
-from pairsight.inference.scoring import PrototypeBank, join_embeddings
+from pairsight.model.assessment import Assessment
 from pairsight.reports import plots
 from pairsight.reports.gallery import Strip, thumbnail
+from pairsight.scoring.bank import PrototypeBank, join_embeddings
+from pairsight.scoring.candidates import KINDS
 
 _SAMPLE = 600
 _SHOWN = 6

@@ -18,8 +18,8 @@ from pairsight.backbones.image_tower import PIXELS
 from pairsight.core import photos
 from pairsight.core.errors import InputError, PairsightError, first_line
 from pairsight.core.files import write_json
-from pairsight.inference.predictor import Predictor
-from pairsight.inference.scoring import as_logits
+from pairsight.model.predictor import Predictor
+from pairsight.scoring.bank import as_logits
 
 MODEL = "model.onnx"
 _TOLERANCE = 1e-3

@@ -18,7 +18,7 @@ from pairsight.core.console import say
 from pairsight.core.errors import InputError
 from pairsight.core.photos import UnreadablePhotoError
 from pairsight.core.version import __version__
-from pairsight.inference.predictor import Prediction, Predictor
+from pairsight.model.predictor import Prediction, Predictor
 
 MAX_UPLOAD_BYTES = 40_000_000
 MAX_REQUESTS = 16

@@ -14,8 +14,8 @@ from pairsight.backbones.image_tower import BackboneSettings, ImageTower
 from pairsight.backbones.weights import find_weights
 from pairsight.core.console import say
 from pairsight.data.dataset import Record
-from pairsight.inference.extraction import decode
-from pairsight.inference.recipe import Recipe
+from pairsight.features.extraction import decode
+from pairsight.recipes.schema import Recipe
 from pairsight.training.preparation import usual_size
 
 _NOMINAL_FLOPS = {"cpu": 110e9, "mps": 1e12, "cuda": 4e12}

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from pairsight.core.errors import InputError
-from pairsight.inference.run_folder import CHECKPOINT, RunFolder
+from pairsight.runs.folder import CHECKPOINT, RunFolder
 from pairsight.training.selection import Selection
 
 

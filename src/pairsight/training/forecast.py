@@ -7,9 +7,9 @@ import torch
 from pairsight.backbones.image_tower import PIXELS, ImageTower
 from pairsight.core.devices import Workers
 from pairsight.data.dataset import Dataset, Record
-from pairsight.inference.extraction import decode, open_stores, pixel_batch_size
-from pairsight.inference.network import Network
-from pairsight.inference.recipe import TrainingSettings
+from pairsight.features.extraction import decode, open_stores, pixel_batch_size
+from pairsight.model.network import Network
+from pairsight.recipes.schema import TrainingSettings
 from pairsight.training.budget import PASSES_TO_TRAIN, training_passes
 
 _TIMED_SIDE = 1024

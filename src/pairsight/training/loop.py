@@ -13,12 +13,12 @@ from pairsight.core.console import duration, progress, say
 from pairsight.core.errors import InterruptedRunError, PairsightError
 from pairsight.core.parallel import chunks
 from pairsight.data.batches import BatchPlan, batch_count, plan_epoch
-from pairsight.inference.recipe import Recipe
-from pairsight.inference.run_folder import RunFolder
 from pairsight.metrics import Metrics
+from pairsight.recipes.schema import Recipe
+from pairsight.runs.folder import RunFolder
+from pairsight.runs.ownership import TENSORBOARD
 from pairsight.training.checkpoint import Checkpoint, Position, write_checkpoint
 from pairsight.training.optimisation import build_optimiser, rate_factor
-from pairsight.training.ownership import TENSORBOARD
 from pairsight.training.selection import describe_score, selection_score
 from pairsight.training.signals import stop_requests
 from pairsight.training.steps import BatchRunner

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.inference.evaluation import evaluate_embeddings
-from pairsight.inference.scoring import PrototypeBank, select
 from pairsight.methods.interface import Embeddings, Mixing
 from pairsight.metrics import Metrics
+from pairsight.scoring.bank import PrototypeBank, select
+from pairsight.scoring.evaluation import evaluate_embeddings
 from pairsight.training.selection import selection_score
 
 _MOST_IMAGES = 5000

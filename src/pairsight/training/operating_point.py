@@ -9,14 +9,14 @@ from pairsight.backbones.word_vectors import phrases_for, word_vectors
 from pairsight.core.console import say
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.data.name_lists import read_pair_scores
-from pairsight.inference import run_folder as files
-from pairsight.inference.candidates import ValidationSample, calibrate
-from pairsight.inference.feasibility import choose_threshold
-from pairsight.inference.network import Network
-from pairsight.inference.recipe import Recipe
-from pairsight.inference.scoring import PrototypeBank, select
 from pairsight.methods.interface import Embeddings
+from pairsight.model.network import Network
 from pairsight.nn.feasibility import feasibility_scores
+from pairsight.recipes.schema import Recipe
+from pairsight.runs import folder as files
+from pairsight.scoring.bank import PrototypeBank, select
+from pairsight.scoring.candidates import ValidationSample, calibrate
+from pairsight.scoring.feasibility import choose_threshold
 
 _KEPT_PER_SIDE = 1500
 _KEPT_BYTES = 100_000_000

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from pairsight.backbones.text_tower import TextTower
-from pairsight.inference.network import Network
-from pairsight.inference.recipe import TrainingSettings
+from pairsight.model.network import Network
+from pairsight.recipes.schema import TrainingSettings
 
 
 def build_optimiser(network: Network, settings: TrainingSettings) -> torch.optim.Optimizer | None:

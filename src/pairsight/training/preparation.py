@@ -12,9 +12,9 @@ from pairsight.core.devices import Workers
 from pairsight.core.photos import upright_size
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.data.dataset import SPLITS, UNUSED, Dataset, Record
-from pairsight.inference.images import ImageSet
-from pairsight.inference.network import Network
-from pairsight.inference.recipe import Recipe
+from pairsight.features.images import ImageSet
+from pairsight.model.network import Network
+from pairsight.recipes.schema import Recipe
 
 _SHAPE_SAMPLE = 200
 _STATISTICS_SAMPLE = 1024

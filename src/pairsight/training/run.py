@@ -15,18 +15,20 @@ from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.dataset import Dataset, Record
 from pairsight.data.preparation import prepare_data
 from pairsight.data.sources import Source
-from pairsight.inference import run_folder as files
-from pairsight.inference.evaluation import candidate_pairs, embed_set, evaluate_embeddings
-from pairsight.inference.images import ImageSet
-from pairsight.inference.model import Model
-from pairsight.inference.network import Network
-from pairsight.inference.recipe import Recipe, parse_recipe
-from pairsight.inference.recipe_files import Overrides, load_recipe
-from pairsight.inference.scoring import PrototypeBank
-from pairsight.inference.verified_data import verify_once
+from pairsight.features.images import ImageSet
+from pairsight.features.verified_data import verify_once
 from pairsight.methods.interface import Embeddings
 from pairsight.metrics import Metrics
-from pairsight.training import ownership, preparation
+from pairsight.model.embedding import embed_set
+from pairsight.model.model import Model
+from pairsight.model.network import Network
+from pairsight.recipes.resolving import Overrides, load_recipe
+from pairsight.recipes.schema import Recipe, parse_recipe
+from pairsight.runs import folder as files
+from pairsight.runs import ownership
+from pairsight.scoring.bank import PrototypeBank
+from pairsight.scoring.evaluation import candidate_pairs, evaluate_embeddings
+from pairsight.training import preparation
 from pairsight.training.budget import fit_budget
 from pairsight.training.checkpoint import Checkpoint, Position, read_checkpoint
 from pairsight.training.forecast import expected_seconds

@@ -15,8 +15,8 @@ from pairsight.core.batch import Batch, ImageFeatures, Partners
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
 from pairsight.data.batches import NO_PARTNER, BatchPlan
-from pairsight.inference.images import ImageSet
-from pairsight.inference.network import Network
+from pairsight.features.images import ImageSet
+from pairsight.model.network import Network
 
 
 class BatchRunner:

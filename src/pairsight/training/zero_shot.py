@@ -8,11 +8,11 @@ from pairsight.core.errors import InputError
 from pairsight.core.version import __version__
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.name_lists import read_names
-from pairsight.inference import run_folder as files
-from pairsight.inference.calibration import Calibration
-from pairsight.inference.model import Model
-from pairsight.inference.recipe_files import load_recipe
-from pairsight.training import ownership
+from pairsight.model.model import Model
+from pairsight.recipes.resolving import load_recipe
+from pairsight.runs import folder as files
+from pairsight.runs import ownership
+from pairsight.scoring.calibration import Calibration
 from pairsight.training.preparation import build_network
 
 Names = str | os.PathLike[str] | Iterable[str]

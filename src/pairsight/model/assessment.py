@@ -13,15 +13,16 @@ from pairsight.core.errors import InputError
 from pairsight.core.files import replacing
 from pairsight.core.vocabulary import Indices
 from pairsight.data.dataset import Dataset
-from pairsight.inference.calibration import calibration_error
-from pairsight.inference.evaluation import candidate_pairs, embed_set, evaluate_embeddings
-from pairsight.inference.images import ImageSet
-from pairsight.inference.predictor import Predictor
-from pairsight.inference.scoring import PrototypeBank
-from pairsight.inference.stored_run import StoredRun
+from pairsight.features.images import ImageSet
 from pairsight.methods.interface import Embeddings
 from pairsight.metrics import Metrics
 from pairsight.metrics.bootstrap import bootstrap_intervals
+from pairsight.model.embedding import embed_set
+from pairsight.model.predictor import Predictor
+from pairsight.model.stored_run import StoredRun
+from pairsight.scoring.bank import PrototypeBank
+from pairsight.scoring.calibration import calibration_error
+from pairsight.scoring.evaluation import candidate_pairs, evaluate_embeddings
 
 MAX_SAVED_SCORES = 500_000_000
 

@@ -13,12 +13,12 @@ from pairsight.data.dataset import DataSettings
 from pairsight.data.image_files import image_paths
 from pairsight.data.name_lists import read_pairs
 from pairsight.data.sources import Source
-from pairsight.inference.assessment import Assessment, Evaluation
-from pairsight.inference.held_out import held_out_data
-from pairsight.inference.predictor import ImageResult, Predictor
-from pairsight.inference.recipe_files import Overrides
-from pairsight.inference.search import SearchResult, search
-from pairsight.inference.stored_run import StoredRun
+from pairsight.model.assessment import Assessment, Evaluation
+from pairsight.model.held_out import held_out_data
+from pairsight.model.predictor import ImageResult, Predictor
+from pairsight.model.search import SearchResult, search
+from pairsight.model.stored_run import StoredRun
+from pairsight.recipes.resolving import Overrides
 
 PathLike = str | os.PathLike[str]
 Pairs = PathLike | Iterable[NamedPair]

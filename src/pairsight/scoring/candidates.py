@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.inference.calibration import Calibration, fit_calibration
-from pairsight.inference.scoring import PrototypeBank, select
 from pairsight.methods.interface import Embeddings
+from pairsight.scoring.bank import PrototypeBank, select
+from pairsight.scoring.calibration import Calibration, fit_calibration
 
 KINDS = ("attribute", "object")
 _ENOUGH_PER_SIDE = 10

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pairsight.core.batch import Batch, ImageFeatures
-from pairsight.methods.csp import Csp, PromptSettings
+from pairsight.methods.baselines.csp import Csp, PromptSettings
 from pairsight.methods.interface import Context, Embeddings
 from pairsight.nn.concepts import ConceptTables, sum_by_pair
 

@@ -16,9 +16,9 @@ from pairsight.core.errors import InputError, first_line
 from pairsight.core.files import file_digest, write_bytes, write_json, write_text
 from pairsight.core.vocabulary import NamedPair, Vocabulary
 from pairsight.data.dataset import Dataset, Record
-from pairsight.inference.calibration import Calibration
-from pairsight.inference.recipe import Recipe, parse_recipe
-from pairsight.inference.recipe_files import read_toml
+from pairsight.recipes.resolving import read_toml
+from pairsight.recipes.schema import Recipe, parse_recipe
+from pairsight.scoring.calibration import Calibration
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"

@@ -8,10 +8,10 @@ from typing import Any
 
 from pairsight.core.errors import InputError, suggestion
 from pairsight.data.text_files import read_text
-from pairsight.inference.recipe import Recipe, known_keys, parse_recipe
 from pairsight.methods.registry import anchored
+from pairsight.recipes.schema import Recipe, known_keys, parse_recipe
 
-_FOLDER = Path(__file__).parents[1] / "recipes"
+_FOLDER = Path(__file__).parent
 Overrides = Mapping[str, Any]
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pairsight.core.batch import ImageFeatures
-from pairsight.methods.compcos import CompCosSettings, CosineWithMargins
+from pairsight.methods.baselines.compcos import CompCosSettings, CosineWithMargins
 from pairsight.methods.interface import Context, Embeddings, Needs
 from pairsight.nn.concepts import ConceptTables
 from pairsight.nn.graph import CompositionGraph

@@ -9,9 +9,9 @@ from filelock import FileLock, Timeout
 
 from pairsight.core.errors import InputError
 from pairsight.core.files import PARTIAL_SUFFIX
-from pairsight.inference.recipe import parse_recipe
-from pairsight.inference.recipe_files import flattened
-from pairsight.inference.run_folder import MANIFEST, OWN_FILES, Manifest, RunFolder
+from pairsight.recipes.resolving import flattened
+from pairsight.recipes.schema import parse_recipe
+from pairsight.runs.folder import MANIFEST, OWN_FILES, Manifest, RunFolder
 
 TENSORBOARD = "tensorboard"
 _LOCK = ".lock"

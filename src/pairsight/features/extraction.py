@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairsight.backbones.cache import FeatureStore, cache_folder, require_space
 from pairsight.backbones.image_tower import ImageTower
 from pairsight.core.console import progress, say
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError, PairsightError
 from pairsight.core.parallel import chunks, map_ahead
 from pairsight.core.photos import Preprocessing, UnreadablePhotoError
+from pairsight.features.cache import FeatureStore, cache_folder, require_space
 
 _HALF_MAX = 65504.0
 

@@ -11,11 +11,11 @@ from pairsight.core.parallel import chunks
 from pairsight.core.vocabulary import Vocabulary, to_words
 from pairsight.data.dataset import Dataset, Record
 from pairsight.data.name_lists import readings
-from pairsight.inference.candidates import KINDS
-from pairsight.inference.images import ImageSet
-from pairsight.inference.predictor import Predictor
-from pairsight.inference.stored_run import StoredRun
-from pairsight.inference.verified_data import verify_once
+from pairsight.features.images import ImageSet
+from pairsight.features.verified_data import verify_once
+from pairsight.model.predictor import Predictor
+from pairsight.model.stored_run import StoredRun
+from pairsight.scoring.candidates import KINDS
 
 _PHOTOS_PER_ROUND = 20_000
 

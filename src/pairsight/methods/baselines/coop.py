@@ -1,6 +1,6 @@
 """CoOp (Zhou et al., 2022), in the form that CSP's authors evaluate."""
 
-from pairsight.methods.csp import Csp, PromptSettings
+from pairsight.methods.baselines.csp import Csp, PromptSettings
 from pairsight.methods.interface import Context
 
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from pairsight.core.batch import Batch, ImageFeatures
-from pairsight.methods.csp import PromptSettings
+from pairsight.methods.baselines.csp import PromptSettings
 from pairsight.methods.interface import Context, Embeddings, Method, Needs
 from pairsight.nn.concepts import by_pair
 from pairsight.nn.heads import Dropout, QuickGelu

@@ -15,11 +15,11 @@ from pairsight.backbones.image_tower import PIXELS
 from pairsight.core.errors import InputError
 from pairsight.core.parallel import chunks, map_ahead
 from pairsight.core.photos import Photo, UnreadablePhotoError
-from pairsight.inference.calibration import Calibration
-from pairsight.inference.extraction import pixel_batch_size
-from pairsight.inference.network import Network
-from pairsight.inference.scoring import PrototypeBank
+from pairsight.features.extraction import pixel_batch_size
 from pairsight.methods.interface import Embeddings
+from pairsight.model.network import Network
+from pairsight.scoring.bank import PrototypeBank
+from pairsight.scoring.calibration import Calibration
 
 
 @dataclass(frozen=True)

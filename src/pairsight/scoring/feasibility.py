@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.inference.scoring import PrototypeBank
 from pairsight.methods.interface import Embeddings
 from pairsight.metrics.curves import summarise
 from pairsight.metrics.leaders import Leaders
+from pairsight.scoring.bank import PrototypeBank
 
 THRESHOLDS = 50
 

@@ -13,7 +13,7 @@ from pairsight.core.devices import Workers
 from pairsight.core.parallel import map_ahead
 from pairsight.core.vocabulary import Indices
 from pairsight.data.dataset import Record
-from pairsight.inference.extraction import decode, extract, open_stores, pixel_batch_size
+from pairsight.features.extraction import decode, extract, open_stores, pixel_batch_size
 
 _POOLED_BATCH = 1024
 

@@ -7,9 +7,9 @@ from pairsight.core.console import say
 from pairsight.core.errors import InputError
 from pairsight.data.dataset import Dataset, DataSettings, Record
 from pairsight.data.sources import Source, read_data
-from pairsight.inference.run_folder import IMAGES
-from pairsight.inference.stored_run import StoredRun
-from pairsight.inference.verified_data import verify_once
+from pairsight.features.verified_data import verify_once
+from pairsight.model.stored_run import StoredRun
+from pairsight.runs.folder import IMAGES
 
 
 def _own_split(run: StoredRun, split: str) -> Dataset:

@@ -14,8 +14,8 @@ from pairsight.backbones.word_vectors import phrases_for, to_width, word_vectors
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.inference.recipe import Recipe
 from pairsight.methods.interface import Context
+from pairsight.recipes.schema import Recipe
 
 Pins = Mapping[str, Mapping[str, str | None]]
 """For "image" and "text": the name, revision and fingerprint of the pretrained weights."""

@@ -3,12 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pairsight.core.devices import Workers
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.inference.images import ImageSet
-from pairsight.inference.scoring import PrototypeBank, join_embeddings
 from pairsight.methods.interface import Embeddings
 from pairsight.metrics import StreamingEvaluator
+from pairsight.scoring.bank import PrototypeBank
 
 
 def candidate_pairs(vocabulary: Vocabulary, listed: Indices, world: str) -> Indices:
@@ -16,15 +14,6 @@ def candidate_pairs(vocabulary: Vocabulary, listed: Indices, world: str) -> Indi
     if world == "open":
         return vocabulary.all_pairs()
     return vocabulary.union(vocabulary.seen_pairs, listed)
-
-
-def embed_set(bank: PrototypeBank, images: ImageSet, workers: Workers) -> Embeddings:
-    """Embed a set of images, each on exactly one process, and give all of them to every process."""
-    own = bank.embed(images.features(np.arange(len(images))[workers.share(len(images))]))
-    if workers.count == 1:
-        return own
-    parts = workers.collect({name: values.cpu() for name, values in own.items()})
-    return {name: values.to(workers.device) for name, values in join_embeddings(parts).items()}
 
 
 def evaluate_embeddings(

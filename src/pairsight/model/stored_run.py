@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.inference import run_folder as files
-from pairsight.inference.calibration import Calibration
-from pairsight.inference.candidates import KINDS, ValidationSample, calibrate
-from pairsight.inference.network import Network
-from pairsight.inference.predictor import Predictor
-from pairsight.inference.recipe_files import Overrides, flattened, load_recipe
-from pairsight.inference.scoring import PrototypeBank
+from pairsight.model.network import Network
+from pairsight.model.predictor import Predictor
+from pairsight.recipes.resolving import Overrides, flattened, load_recipe
+from pairsight.runs import folder as files
+from pairsight.scoring.bank import PrototypeBank
+from pairsight.scoring.calibration import Calibration
+from pairsight.scoring.candidates import KINDS, ValidationSample, calibrate
 
 _FREE_SETTINGS = ("backbone.name", "text.name", "text.block_size", "text.shared_prefix")
 

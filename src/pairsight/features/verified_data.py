@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pairsight.backbones.cache import FeatureStore
 from pairsight.data.dataset import Dataset
 from pairsight.data.verification import SKETCH_SHAPE, Verified, add_digests, decode_all
+from pairsight.features.cache import FeatureStore
 
 
 def verify_once(data: Dataset) -> Verified:

@@ -1,0 +1,1 @@
+"""Extracting a frozen backbone's features, and the cache that keeps them."""

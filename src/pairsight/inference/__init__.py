@@ -1,1 +1,0 @@
-"""From a recipe and weights to scores, probabilities and rankings."""

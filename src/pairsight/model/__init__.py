@@ -1,0 +1,1 @@
+"""What a user holds: a loaded run that predicts, assesses and searches."""

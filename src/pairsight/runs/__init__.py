@@ -1,0 +1,1 @@
+"""The run folder: its files, its formats and their migrations."""

@@ -1,0 +1,1 @@
+"""From a method's embeddings to scores, feasibility and calibrated probabilities."""
