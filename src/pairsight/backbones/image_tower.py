@@ -8,10 +8,9 @@ The frozen part's outputs are called taps: `pooled` (the model's own feature), `
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Self
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -19,48 +18,12 @@ from pairsight.backbones.adapters import AdapterSets, ParallelAdapters
 from pairsight.backbones.backdrop import subject_patches
 from pairsight.backbones.colours import colour_histogram
 from pairsight.backbones.image_encoders import load_image_encoder
+from pairsight.backbones.settings import BackboneSettings
 from pairsight.backbones.weights import Weights
 from pairsight.core.batch import ImageFeatures
 from pairsight.core.errors import InputError
-from pairsight.core.settings import Settings
 
 PIXELS = "pixels"
-Side = Annotated[int, Field(ge=8, le=2048)]
-Area = Annotated[int, Field(ge=64, le=2048 * 2048)]
-
-
-class BackboneSettings(Settings):
-    """The `[backbone]` table of a recipe."""
-
-    name: str = "facebook/dinov2-small"
-    size: tuple[Side, Side] | Literal["model", "auto"] = "model"
-    """(height, width). "auto" takes the photos' usual shape, with about `area` pixels."""
-    area: Area | Literal["auto"] = 140 * 98
-    """Like `tune`, it can be left to the recipe's `[budget]` with "auto"."""
-    patches: Annotated[int, Field(ge=0)] | Literal["auto"] = 0
-    """Keep only this many patches, those least like the photo's backdrop. 0 keeps them all."""
-    fit: Literal["model", "crop", "stretch"] = "model"
-    crop_fraction: float | None = Field(default=None, gt=0.1, le=1)
-    interpolation: Literal["model", "bilinear", "bicubic"] = "model"
-    pooled_blocks: int = Field(default=0, ge=0)
-    """Join the summaries of this many evenly spaced blocks. 0 takes the model's own feature."""
-    top_blocks: int = Field(default=0, ge=0)
-    """Also join the summaries of this many blocks at the top."""
-    spread: bool = False
-    """Add the patches' standard deviation to each of those summaries."""
-    colour_bins: int = Field(default=0, ge=0, le=10)
-    """Add a colour histogram with this many bins a channel. 0 adds none."""
-    standardise: bool = False
-    tune: Literal["none", "adapters", "weights", "auto"] = "none"
-    tuned_blocks: int = Field(default=0, ge=0)
-    """Tune only this many blocks from the top. 0 tunes them all."""
-    adapter_reduction: int = Field(default=4, ge=1)
-    adapter_placement: Literal["serial", "parallel"] = "serial"
-    token_fraction: float = Field(default=1.0, gt=0, le=1)
-    """In training, the tuned blocks see this random part of the patches."""
-    augmentation: Literal["none", "flip", "crop", "csp"] = "none"
-    recompute: bool = False
-    """Gradient checkpointing: trade a second forward pass for memory."""
 
 
 class ImageTower(nn.Module):

@@ -6,34 +6,16 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from pairsight.backbones.adapters import AdapterSets
+from pairsight.backbones.settings import TextSettings
 from pairsight.backbones.shared_prefix import extend
 from pairsight.backbones.text_encoders import CausalEncoder, load_text_encoder
 from pairsight.backbones.weights import Weights
 from pairsight.core.errors import InputError
 from pairsight.core.parallel import chunks
-from pairsight.core.settings import Settings
-
-
-class TextSettings(Settings):
-    """The `[text]` table of a recipe: how names become vectors."""
-
-    words: tuple[str, ...] = ()
-    """Word vector files or text models, whose vectors are joined. None at all means random."""
-    aliases: dict[str, str] = Field(default_factory=dict)
-    """Words to use in place of a label's own."""
-    name: str | None = None
-    """The text tower of a method that needs one. By default the backbone's own, as CLIP has."""
-    layers: int = Field(default=0, ge=0)
-    """Keep only this many of the tower's first layers. 0 keeps them all."""
-    adapter_reduction: int = Field(default=4, ge=1)
-    block_size: int = Field(default=256, ge=1)
-    """Prompts per forward pass. Training recomputes blocks, so memory is that of one."""
-    shared_prefix: bool = True
 
 
 class TextTower(nn.Module):

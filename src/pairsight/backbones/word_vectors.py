@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairsight.backbones.text_tower import TextSettings, TextTower
+from pairsight.backbones.settings import TextSettings
+from pairsight.backbones.text_tower import TextTower
 from pairsight.backbones.weights import find_weights
 from pairsight.core.errors import InputError, first_line, import_extra
 from pairsight.core.vocabulary import to_words

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 from pydantic import Field
 
 from pairsight.core.errors import InputError
-from pairsight.core.settings import Settings
+from pairsight.core.settings import Fact, Settings
 from pairsight.core.vocabulary import NamedPair, Vocabulary
 
 SPLITS = ("train", "val", "test")
@@ -18,11 +19,11 @@ UNUSED = "unused"
 class DataSettings(Settings):
     """The `[data]` table of a recipe: how to read the data, and how to split it if it is not."""
 
-    image_column: str | None = None
-    attribute_column: str | None = None
-    object_column: str | None = None
+    image_column: Annotated[str | None, Fact.NAMES_A_COLUMN] = None
+    attribute_column: Annotated[str | None, Fact.NAMES_A_COLUMN] = None
+    object_column: Annotated[str | None, Fact.NAMES_A_COLUMN] = None
     group_column: str | None = None
-    images: str | None = None
+    images: Annotated[str | None, Fact.FREE_ON_RESUME] = None
     """The folder that a table's image paths start from. By default, the table's."""
     encoding: str | None = None
     skip_unusable: bool = False

@@ -10,6 +10,7 @@ from typing import Any
 from pairsight.core.console import duration, say
 from pairsight.core.errors import InputError, InterruptedRunError, PairsightError, first_line
 from pairsight.core.files import write_json
+from pairsight.core.settings import Fact
 from pairsight.data.dataset import Dataset
 from pairsight.data.sources import read_data
 from pairsight.data.verification import add_digests
@@ -25,10 +26,6 @@ from pairsight.runs.folder import MANIFEST, RunFolder
 from pairsight.training.run import train
 
 _TOP_K = {"auc_top2": 2, "auc_top3": 3}
-_DECIDE_FEATURES = {
-    *("name", "size", "area", "patches", "fit", "crop_fraction", "interpolation"),
-    *("pooled_blocks", "top_blocks", "spread", "colour_bins", "tuned_blocks"),
-}
 
 
 @dataclass
@@ -119,7 +116,9 @@ def _workload(waiting: list[_Job], data: Dataset) -> list[str]:
         f"The rest take up to {epochs:,} epochs in all: {sum(passes):,} image passes, {share}."
     ]
     cached = {
-        recipe.backbone.model_dump_json(include=_DECIDE_FEATURES)
+        recipe.backbone.model_dump_json(
+            include=set(recipe.backbone.keys_with(Fact.DECIDES_FEATURES))
+        )
         for recipe in recipes
         if recipe.backbone.tune in ("none", "auto") or recipe.backbone.tuned_blocks
     }

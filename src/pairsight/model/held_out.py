@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pairsight.core.console import say
 from pairsight.core.errors import InputError
+from pairsight.core.settings import Fact
 from pairsight.data.dataset import Dataset, DataSettings, Record
 from pairsight.data.sources import Source, read_data
 from pairsight.features.verified_data import verify_once
@@ -31,7 +32,7 @@ def _own_split(run: StoredRun, split: str) -> Dataset:
 def _read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | None) -> Dataset:
     """Column names that the run was given are tried first, unless the caller gives others."""
     settings = settings or DataSettings()
-    columns = {f"{role}_column" for role in ("image", "attribute", "object")}
+    columns = set(DataSettings.keys_with(Fact.NAMES_A_COLUMN))
     given = settings.model_dump(exclude_none=True)
     remembered = run.recipe.data.model_dump(include=columns, exclude_none=True)
     same_table = isinstance(source, str | os.PathLike) and (

@@ -10,16 +10,18 @@ from numpy.typing import NDArray
 
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
+from pairsight.core.settings import Fact
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.model.network import Network
 from pairsight.model.predictor import Predictor
 from pairsight.recipes.resolving import Overrides, flattened, load_recipe
+from pairsight.recipes.schema import Recipe
 from pairsight.runs import folder as files
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.scoring.calibration import Calibration
 from pairsight.scoring.candidates import KINDS, ValidationSample, calibrate
 
-_FREE_SETTINGS = ("backbone.name", "text.name", "text.block_size", "text.shared_prefix")
+_FREE_SETTINGS = Recipe.keys_with(Fact.FREE_AFTER_TRAINING)
 
 
 class StoredRun:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from pairsight.core.errors import InputError, suggestion
+from pairsight.core.settings import Fact
 from pairsight.data.text_files import read_text
-from pairsight.methods.registry import anchored
+from pairsight.methods.registry import anchored, find_method
 from pairsight.recipes.schema import Recipe, known_keys, parse_recipe
 
 _FOLDER = Path(__file__).parent
@@ -81,8 +82,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def _full_key(key: str, tables: dict[str, Any]) -> str:
-    """Let `alpha` stand for `method.alpha`, where only one table has it."""
+    """Let `alpha` stand for `method.alpha`, where only one table has it, or had it first."""
     matches = [known for known in known_keys(tables) if known.endswith(f".{key}")]
+    later = Recipe.keys_with(Fact.NEEDS_ITS_TABLE)
+    if isinstance(method := tables.get("method"), dict) and "name" in method:
+        own = find_method(str(method["name"])).settings_type
+        later += [f"method.{name}" for name in own.keys_with(Fact.NEEDS_ITS_TABLE)]
+    matches = [known for known in matches if known not in later] or matches
     if len(matches) > 1:
         raise InputError(f"The setting {key!r} is ambiguous. Write {' or '.join(matches)}.")
     return matches[0] if matches else key

@@ -1,15 +1,14 @@
 """The schema of a recipe: a whole run in one TOML file."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import tomli_w
 from pydantic import Field, PositiveInt, ValidationError, field_validator
 
-from pairsight.backbones.image_tower import Area, BackboneSettings
-from pairsight.backbones.text_tower import TextSettings
+from pairsight.backbones.settings import Area, BackboneSettings, TextSettings
 from pairsight.core.devices import Precision
 from pairsight.core.errors import InputError, suggestion
-from pairsight.core.settings import Settings
+from pairsight.core.settings import Fact, Settings
 from pairsight.data.batches import PartnerSource
 from pairsight.data.dataset import DataSettings
 from pairsight.methods.interface import Method
@@ -42,11 +41,11 @@ class TrainingSettings(Settings):
     patience: int = Field(default=0, ge=0)
     """Stop after this many epochs without a better validation AUC. 0 never stops early."""
     refit: bool = False
-    device: str = "auto"
+    device: Annotated[str, Fact.FREE_ON_RESUME] = "auto"
     precision: Precision = "auto"
-    compile: bool = False
-    tensorboard: bool = False
-    checkpoint_seconds: float = Field(default=60.0, ge=0)
+    compile: Annotated[bool, Fact.FREE_ON_RESUME] = False
+    tensorboard: Annotated[bool, Fact.FREE_ON_RESUME] = False
+    checkpoint_seconds: Annotated[float, Fact.FREE_ON_RESUME] = Field(default=60.0, ge=0)
 
 
 class BudgetSettings(Settings):
@@ -73,14 +72,14 @@ class FeasibilitySettings(Settings):
 class Origin(Settings):
     """The `[origin]` table: the keys whose values others chose. The rest are ours."""
 
-    paper: tuple[str, ...] = ()
-    release: tuple[str, ...] = ()
+    paper: Annotated[tuple[str, ...], Fact.FREE_ON_RESUME] = ()
+    release: Annotated[tuple[str, ...], Fact.FREE_ON_RESUME] = ()
 
 
 class Recipe(Settings):
     """Everything that decides a run, other than its data."""
 
-    description: str = ""
+    description: Annotated[str, Fact.FREE_ON_RESUME] = ""
     seed: int = Field(default=0, ge=0, lt=2**32)
     method: dict[str, Any]
     """The method's `name`, beside its own settings."""

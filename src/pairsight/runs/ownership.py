@@ -9,16 +9,13 @@ from filelock import FileLock, Timeout
 
 from pairsight.core.errors import InputError
 from pairsight.core.files import PARTIAL_SUFFIX
+from pairsight.core.settings import Fact
 from pairsight.recipes.resolving import flattened
-from pairsight.recipes.schema import parse_recipe
+from pairsight.recipes.schema import Recipe, parse_recipe
 from pairsight.runs.folder import MANIFEST, OWN_FILES, Manifest, RunFolder
 
 TENSORBOARD = "tensorboard"
 _LOCK = ".lock"
-_FREE_ON_RESUME = (
-    *("description", "origin.", "data.images", "training.device", "training.compile"),
-    *("training.tensorboard", "training.checkpoint_seconds", "backbone.recompute"),
-)
 
 
 @contextmanager
@@ -79,7 +76,7 @@ def require_same_recipe(folder: RunFolder, manifest: Manifest, requested: dict[s
     started = parse_recipe(manifest.requested, str(folder.path / MANIFEST)).to_tables()
     old, new = flattened(started), flattened(requested)
     for key in sorted(old.keys() | new.keys()):
-        if old.get(key) != new.get(key) and not key.startswith(_FREE_ON_RESUME):
+        if old.get(key) != new.get(key) and key not in Recipe.keys_with(Fact.FREE_ON_RESUME):
             raise InputError(
                 f"{folder.path}: was started with {key} = {old.get(key)!r}, not {new.get(key)!r}. "
                 "Resume with the same settings, or start again with --overwrite."

@@ -10,7 +10,8 @@ from dataclasses import replace
 from torch.utils.flop_counter import FlopCounterMode
 
 from pairsight.backbones.backdrop import subject_share
-from pairsight.backbones.image_tower import BackboneSettings, ImageTower
+from pairsight.backbones.image_tower import ImageTower
+from pairsight.backbones.settings import BackboneSettings
 from pairsight.backbones.weights import find_weights
 from pairsight.core.console import say
 from pairsight.data.dataset import Record

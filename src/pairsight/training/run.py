@@ -10,6 +10,7 @@ import torch
 from pairsight.core.console import duration, say
 from pairsight.core.devices import Workers
 from pairsight.core.errors import import_extra
+from pairsight.core.settings import Fact
 from pairsight.core.version import __version__
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.dataset import Dataset, Record
@@ -151,7 +152,7 @@ def _fitted(
         training = preparation.in_content_order(data.part("train"))
         return fit_budget(recipe, training, len(data.records), workers.device.type)
     first = resumed.read_recipe().backbone
-    chosen = {key: getattr(first, key) for key in ("area", "patches", "tune", "tuned_blocks")}
+    chosen = {key: getattr(first, key) for key in first.keys_with(Fact.FITTED)}
     return recipe.model_copy(update={"backbone": recipe.backbone.model_copy(update=chosen)})
 
 
