@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from pairsight.cli import options
+from pairsight.cli import data_options, options
 from pairsight.cli.output import print_json
 from pairsight.core.console import printable, say
 from pairsight.core.errors import InputError
@@ -16,18 +16,14 @@ app = typer.Typer(no_args_is_help=True, help="Check, split and download data.")
 
 
 @app.command()
+@data_options.for_checking
 def check(
     data: options.Data,
     as_json: options.Json = False,
-    image_column: options.ImageColumn = None,
-    attribute_column: options.AttributeColumn = None,
-    object_column: options.ObjectColumn = None,
-    group_column: options.GroupColumn = None,
-    images: options.Images = None,
-    encoding: options.Encoding = None,
+    *,
+    data_settings: data_options.Given,
 ) -> None:
     """Count the data and list its problems. Exits with 2 if any row cannot be used."""
-    data_settings = options.data_options(locals())
     from pairsight.data.dataset import DataSettings, Problem, list_problems
     from pairsight.data.sources import read_data
     from pairsight.data.splits import describe_split, ensure_split, split_counts
@@ -68,6 +64,7 @@ def check(
 
 
 @app.command()
+@data_options.for_splitting
 def split(
     data: options.Data,
     out: Annotated[Path, Option(metavar="FILE", help="The CSV file to write.")],
@@ -75,16 +72,10 @@ def split(
         int, Option(min=0, help="`train` makes the same split from the same seed.")
     ] = 0,
     overwrite: options.Overwrite = False,
-    image_column: options.ImageColumn = None,
-    attribute_column: options.AttributeColumn = None,
-    object_column: options.ObjectColumn = None,
-    group_column: options.GroupColumn = None,
-    images: options.Images = None,
-    encoding: options.Encoding = None,
-    skip_unusable: options.SkipUnusable = False,
+    *,
+    data_settings: data_options.Given,
 ) -> None:
     """Hold out whole pairs, and write a table with a split column."""
-    data_settings = options.data_options(locals())
     from pairsight.data.dataset import DataSettings
     from pairsight.data.label_tables import write_label_table
     from pairsight.data.preparation import prepare_data

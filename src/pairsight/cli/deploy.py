@@ -5,30 +5,33 @@ from typing import Annotated
 
 from typer import Option
 
-from pairsight.cli import options
+from pairsight.cli import data_options, options
 from pairsight.core.console import printable
-from pairsight.core.errors import import_extra
+from pairsight.core.errors import InputError, import_extra
 
 
+@data_options.for_evaluating
 def report(
     run: options.Run,
+    data: options.OtherData = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="[default: RUN/report.html]")] = None,
-    data: Annotated[
-        Path | None, Option("--data", metavar="DATA", help="By default, the run's own.")
+    named_data: Annotated[
+        Path | None, Option("--data", metavar="DATA", help="The same as the argument DATA.")
     ] = None,
     changes: options.Set = None,
     device: options.Device = "auto",
-    images: options.Images = None,
-    encoding: options.Encoding = None,
-    skip_unusable: options.SkipUnusable = False,
+    *,
+    data_settings: data_options.Given,
 ) -> None:
     """Write one self-contained HTML file about a run."""
-    data_settings = options.data_options(locals())
+    if data and named_data and data != named_data:
+        raise InputError(f"Both {data} and --data {named_data} name the data. Give one of them.")
     from pairsight.data.dataset import DataSettings
     from pairsight.reports.page import write_report
 
-    model = options.open_run(run, changes, device)
-    print(printable(str(write_report(model, out, data, DataSettings(**data_settings)))))
+    model = options.open_run(run, changes, device, data_settings.get("skip_unusable"))
+    path = write_report(model, out, data or named_data, DataSettings(**data_settings))
+    print(printable(str(path)))
 
 
 def serve(

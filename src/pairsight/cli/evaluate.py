@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Option
 
-from pairsight.cli import options
+from pairsight.cli import data_options, options
 from pairsight.cli.output import percent, print_json, print_table
 from pairsight.core.console import say
 
@@ -23,11 +23,10 @@ _FIGURES = {
 }
 
 
+@data_options.for_evaluating
 def evaluate(
     run: options.Run,
-    data: Annotated[
-        Path | None, Argument(metavar="[DATA]", help="By default, the run's own.")
-    ] = None,
+    data: options.OtherData = None,
     split: Annotated[Literal["val", "test"], Option(help="Which images.")] = "test",
     world: Annotated[
         Literal["closed", "open"],
@@ -35,26 +34,19 @@ def evaluate(
     ] = "closed",
     top_k: Annotated[int, Option(min=1, help="Count an image right within this many pairs.")] = 1,
     as_json: options.Json = False,
-    intervals: Annotated[
-        bool, Option("--intervals", help="Add 95% bootstrap intervals over pairs.")
-    ] = False,
+    intervals: Annotated[bool, Option(help="Add 95% bootstrap intervals over pairs.")] = False,
     save_scores: Annotated[
         Path | None, Option(metavar="FILE", help="Write the scores as an .npz file.")
     ] = None,
     changes: options.Set = None,
     device: options.Device = "auto",
-    image_column: options.ImageColumn = None,
-    attribute_column: options.AttributeColumn = None,
-    object_column: options.ObjectColumn = None,
-    images: options.Images = None,
-    encoding: options.Encoding = None,
-    skip_unusable: options.SkipUnusable = False,
+    *,
+    data_settings: data_options.Given,
 ) -> None:
     """Measure a run on held-out images."""
-    data_settings = options.data_options(locals())
     from pairsight.data.dataset import DataSettings
 
-    model = options.open_run(run, changes, device)
+    model = options.open_run(run, changes, device, data_settings.get("skip_unusable"))
     source = data or (model.manifest.data_source if data_settings else None)
     assessment = model.assess(split, world, source, DataSettings(**data_settings))
     result = assessment.evaluation(top_k, intervals)

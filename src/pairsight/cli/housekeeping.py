@@ -79,7 +79,9 @@ def info(as_json: options.Json = False) -> None:
 @cache.command()
 def prune(
     days: Annotated[float, Option(min=0, help="Delete what has been unused for this long.")] = 30,
-    everything: Annotated[bool, Option("--all", help="Delete all cached features.")] = False,
+    everything: Annotated[
+        bool, Option("--all/--no-all", help="Delete all cached features.")
+    ] = False,
 ) -> None:
     """Delete cached features. They are computed again when they are next needed."""
     from pairsight.features.cache import list_stores

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -16,7 +16,8 @@ Data = Annotated[
         help="A table with image, attribute and object columns, labelled folders, or a benchmark.",
     ),
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
+OtherData = Annotated[Path | None, Argument(metavar="[DATA]", help="By default, the run's own.")]
+Json = Annotated[bool, Option("--json/--no-json", help="Print JSON.")]
 Format = Annotated[Literal["table", "csv", "jsonl"], Option("--format", help="How to print.")]
 Set = Annotated[
     list[str] | None,
@@ -26,36 +27,18 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 Backbone = Annotated[
     str | None, Option(metavar="ID|DIR", help="A model on the Hugging Face hub, or its folder.")
 ]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out holds.")]
+Overwrite = Annotated[bool, Option(help="Replace what --out holds.")]
 Pairs = Annotated[Path | None, Option(metavar="FILE", help="Choose only among these pairs.")]
-ImageColumn = Annotated[str | None, Option(help="The column of image paths or ids.")]
-AttributeColumn = Annotated[str | None, Option(help="The column of attributes.")]
-ObjectColumn = Annotated[str | None, Option(help="The column of objects.")]
-GroupColumn = Annotated[
-    str | None, Option(help="Rows that share this column's value stay on one side of the split.")
-]
-Images = Annotated[
-    str | None, Option(metavar="DIR", help="Where image paths start. By default, beside the table.")
-]
-Encoding = Annotated[str | None, Option(help="The table's encoding, if it cannot be detected.")]
-SkipUnusable = Annotated[
-    bool, Option("--skip-unusable", help="List the rows that cannot be used, and go on.")
-]
 
 
-def data_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Pick the `[data]` settings that were given out of a command's arguments."""
-    columns = [f"{role}_column" for role in ("image", "attribute", "object", "group")]
-    names = (*columns, "images", "encoding", "skip_unusable")
-    given = {name: arguments[name] for name in names if arguments.get(name)}
-    if "images" in given:
-        given["images"] = str(Path(given["images"]).expanduser().absolute())
-    return given
-
-
-def open_run(run: Path, changes: list[str] | None, device: str) -> "Model":
-    """Load a run with its --set and --device."""
+def open_run(
+    run: Path, changes: list[str] | None, device: str, skip_unusable: bool | None = None
+) -> "Model":
+    """Load a run with its --set, --device and --skip-unusable."""
     from pairsight.model.model import load
     from pairsight.recipes.resolving import parse_assignments
 
-    return load(run, settings=parse_assignments(changes or []), device=device)
+    settings = parse_assignments(changes or [])
+    if skip_unusable is not None:
+        settings["data.skip_unusable"] = skip_unusable
+    return load(run, settings=settings, device=device)

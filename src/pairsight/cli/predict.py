@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from pairsight.cli import options
+from pairsight.cli import data_options, options
 from pairsight.cli.output import print_csv, print_json, print_table
 from pairsight.core.console import say
 
@@ -76,6 +76,7 @@ def _print_results(
     (print_csv if style == "csv" else print_table)(header, rows)
 
 
+@data_options.for_photos
 def predict(
     run: options.Run,
     paths: Paths,
@@ -91,12 +92,10 @@ def predict(
     ] = None,
     changes: options.Set = None,
     device: options.Device = "auto",
-    image_column: options.ImageColumn = None,
-    images: options.Images = None,
-    encoding: options.Encoding = None,
+    *,
+    data_settings: data_options.Given,
 ) -> None:
     """Name the attribute and the object in photos. Exits with 1 if any cannot be read."""
-    data_settings = options.data_options(locals())
     from pairsight.data.dataset import DataSettings
     from pairsight.data.photo_lists import PhotoList
 
@@ -126,6 +125,7 @@ def predict(
         raise typer.Exit(1)
 
 
+@data_options.for_photos
 def search(
     run: options.Run,
     query: Annotated[str, Argument(metavar="QUERY", help="A pair, an attribute or an object.")],
@@ -134,12 +134,10 @@ def search(
     style: options.Format = "table",
     changes: options.Set = None,
     device: options.Device = "auto",
-    image_column: options.ImageColumn = None,
-    images: options.Images = None,
-    encoding: options.Encoding = None,
+    *,
+    data_settings: data_options.Given,
 ) -> None:
     """Rank photos by how likely they are to show something."""
-    data_settings = options.data_options(locals())
     from pairsight.data.dataset import DataSettings
     from pairsight.data.photo_lists import PhotoList
 

@@ -6,13 +6,14 @@ from typing import Annotated
 
 from typer import Option
 
-from pairsight.cli import options
+from pairsight.cli import data_options, options
 from pairsight.cli.output import percent
 from pairsight.core.console import is_first_process, say
 
 Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write.")]
 
 
+@data_options.for_splitting
 def train(
     data: options.Data,
     out: Out,
@@ -23,21 +24,19 @@ def train(
     seed: Annotated[int | None, Option(help="Equal seeds give equal results.")] = None,
     epochs: Annotated[int | None, Option(help="In place of the recipe's.")] = None,
     changes: options.Set = None,
-    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    resume: Annotated[bool, Option(help="Go on from the last checkpoint.")] = False,
     overwrite: options.Overwrite = False,
     refit: Annotated[
-        bool, Option("--refit", help="Then train a second model on all rows, for `predict`.")
-    ] = False,
-    image_column: options.ImageColumn = None,
-    attribute_column: options.AttributeColumn = None,
-    object_column: options.ObjectColumn = None,
-    group_column: options.GroupColumn = None,
-    images: options.Images = None,
-    encoding: options.Encoding = None,
-    skip_unusable: options.SkipUnusable = False,
+        bool | None,
+        Option(
+            help="Then train a second model on all rows, for `predict`. "
+            "By default, as the recipe says."
+        ),
+    ] = None,
+    *,
+    data_settings: data_options.Given,
 ) -> None:
     """Train a model on labelled images."""
-    data_settings = options.data_options(locals())
     from pairsight.recipes.resolving import parse_assignments
     from pairsight.training.run import train as run_training
 
@@ -51,7 +50,7 @@ def train(
         settings=parse_assignments(changes or []),
         resume=resume,
         overwrite=overwrite,
-        refit=refit or None,
+        refit=refit,
         **data_settings,
     )
     if is_first_process():

@@ -26,7 +26,7 @@ class DataSettings(Settings):
     images: Annotated[str | None, Fact.FREE_ON_RESUME] = None
     """The folder that a table's image paths start from. By default, the table's."""
     encoding: str | None = None
-    skip_unusable: bool = False
+    skip_unusable: Annotated[bool, Fact.FREE_AFTER_TRAINING] = False
     held_out_pairs: float = Field(default=0.12, gt=0, le=0.4)
     """The share of pairs held out for validation, and again for test."""
     held_out_images: float = Field(default=0.12, gt=0, le=0.4)

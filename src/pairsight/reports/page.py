@@ -22,7 +22,9 @@ def render_report(
     """Return the HTML of a report on the test split or, for a run without one, on validation."""
     stored = model.folder.read_images(model.manifest) if model.folder.has(IMAGES) else None
     if stored is None and data is None:
-        raise InputError(f"{model.folder.path}: was made without data. Pass --data to report on.")
+        raise InputError(
+            f"{model.folder.path}: was made without data. Name some DATA to report on."
+        )
     split = "val" if stored and not stored.part("test") else "test"
     assessment = model.assess(split, "open", data, data_settings)
     closed = Assessment(model, assessment.data, split, "closed", assessment.images)

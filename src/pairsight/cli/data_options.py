@@ -1,0 +1,69 @@
+"""The options that say how to read a table, declared once for every command that reads one."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+Command = Callable[..., None]
+Given = dict[str, Any]
+"""The `[data]` settings that the user gave. The rest keep the recipe's or the run's values."""
+
+_OPTIONS = {
+    "image_column": Annotated[str | None, Option(help="The column of image paths or ids.")],
+    "attribute_column": Annotated[str | None, Option(help="The column of attributes.")],
+    "object_column": Annotated[str | None, Option(help="The column of objects.")],
+    "group_column": Annotated[
+        str | None,
+        Option(help="Rows that share this column's value stay on one side of the split."),
+    ],
+    "images": Annotated[
+        str | None,
+        Option(metavar="DIR", help="Where image paths start. By default, beside the table."),
+    ],
+    "encoding": Annotated[
+        str | None, Option(help="The table's encoding, if it cannot be detected.")
+    ],
+    "skip_unusable": Annotated[
+        bool | None,
+        Option(
+            help="List the rows that cannot be used, and go on. By default, as the recipe says."
+        ),
+    ],
+}
+
+
+def _adding(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Make a decorator that puts the options in place of a command's `data_settings` argument."""
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+        for name, option in _OPTIONS.items()
+        if name not in without
+    ]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            values = {option.name: arguments.pop(option.name) for option in added}
+            given = {name: value for name, value in values.items() if value not in (None, "")}
+            if "images" in given:
+                given["images"] = str(Path(given["images"]).expanduser().absolute())
+            command(**arguments, data_settings=given)
+
+        own = inspect.signature(command).parameters.values()
+        parameters = [parameter for parameter in own if parameter.name != "data_settings"] + added
+        # Typer reads both.
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+for_splitting = _adding()
+for_checking = _adding(without=("skip_unusable",))
+for_evaluating = _adding(without=("group_column",))
+for_photos = _adding(without=("attribute_column", "object_column", "group_column", "skip_unusable"))
