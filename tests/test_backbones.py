@@ -127,11 +127,6 @@ def test_missing_weights_are_an_error_not_random(models, tmp_path):
         image_tower(str(folder))
 
 
-def test_a_hub_that_cannot_be_reached_is_a_clear_error():
-    with pytest.raises(InputError, match="nobody/nothing: neither a folder nor a model"):
-        find_weights("nobody/nothing")
-
-
 def test_word_vector_files_alone_and_joined(tmp_path, models):
     table = KeyedVectors(2)
     table.add_vectors(

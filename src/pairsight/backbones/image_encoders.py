@@ -8,7 +8,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from pairsight.backbones.weights import Pretrained, Weights, load_transformers_model, unloadable
+from pairsight.backbones.weights import (
+    Pretrained,
+    Weights,
+    load_transformers_model,
+    quiet_transformers,
+    unloadable,
+)
 from pairsight.core.errors import first_line
 from pairsight.core.photos import Preprocessing
 
@@ -257,6 +263,7 @@ def _load_timm(weights: Weights) -> tuple[ImageEncoder, Preprocessing]:
     return kind(model.eval().requires_grad_(False)), preprocessing
 
 
+@quiet_transformers()
 def _transformers_preprocessing(weights: Weights) -> Preprocessing:
     from transformers import AutoImageProcessor
 

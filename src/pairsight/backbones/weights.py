@@ -2,18 +2,33 @@
 
 import hashlib
 import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from pairsight.core.console import say
+from pairsight.backbones.hub import snapshot
+from pairsight.backbones.hub_errors import UnreachableModelError
+from pairsight.backbones.model_files import weight_files
 from pairsight.core.errors import InputError, first_line
 from pairsight.core.files import file_digest
 
-_DESCRIPTIONS = ["*.json", "*.txt", "*.model"]
-_WEIGHT_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
+__all__ = [
+    "Pretrained",
+    "UnreachableModelError",
+    "Weights",
+    "find_weights",
+    "load_transformers_model",
+    "quiet_transformers",
+    "trained_state",
+    "unloadable",
+]
+_QUIET = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -63,28 +78,16 @@ def trained_state(network: nn.Module) -> dict[str, Tensor]:
     return {name: value for name, value in network.state_dict().items() if name not in frozen}
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    for pattern in _WEIGHT_PATTERNS:
-        if files := sorted(folder.glob(pattern)):
-            return files
-    return []
+@cache
+def _remembered_digest(path: Path, version: tuple[int, ...]) -> bytes:
+    return file_digest(path)
 
 
-def _snapshot(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-
-    # The local copy comes first, so that a downloaded model never needs the network again.
-    config = try_to_load_from_cache(name, "config.json", revision=revision)
-    if isinstance(config, str) and _weight_files(Path(config).parent):
-        return Path(config).parent
-    say(f"Downloading {name} from the Hugging Face hub.")
-    # Weights come last: their presence then means that the rest has arrived.
-    folder = Path(snapshot_download(name, revision=revision, allow_patterns=_DESCRIPTIONS))
-    for pattern in _WEIGHT_PATTERNS:
-        snapshot_download(name, revision=revision, allow_patterns=[pattern])
-        if _weight_files(folder):
-            break
-    return folder
+def _digest(path: Path) -> bytes:
+    """Hash a file once for as long as it stays unchanged."""
+    stat = path.stat()
+    # Copying tools restore the time of modification, but none can restore `st_ctime`.
+    return _remembered_digest(path, (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 
 def find_weights(name: str, revision: str | None = None) -> Weights:
@@ -96,32 +99,43 @@ def find_weights(name: str, revision: str | None = None) -> Weights:
     elif folder.is_absolute() or name.startswith("."):
         raise InputError(f"{name}: no such model folder. Give an existing folder or a hub name.")
     else:
-        try:
-            folder = _snapshot(name, revision)
-        except Exception as error:  # The hub's client raises its HTTP library's types too.
-            raise InputError(
-                f"{name}: neither a folder nor a model that the Hugging Face hub would give us "
-                f"({first_line(error)}). Check the name (such as facebook/dinov2-small or "
-                "timm/resnet18.a1_in1k) and the connection, or give a folder that holds the model."
-            ) from error
+        folder = snapshot(name, revision)
         revision = folder.name
-    files = _weight_files(folder)
+    files = weight_files(folder)
     if not files:
         raise InputError(
             f"{name}: holds no model.safetensors or pytorch_model.bin. "
             "Give a model saved by transformers or timm."
         )
-    fingerprint = hashlib.sha256(b"".join(map(file_digest, files))).hexdigest()[:32]
+    fingerprint = hashlib.sha256(b"".join(map(_digest, files))).hexdigest()[:32]
     return Weights(name, folder, revision, fingerprint)
 
 
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide transformers' reports and progress bars, then put the host's settings back."""
+    from transformers import logging
+
+    logger = logging.get_logger()
+    # Without the lock, one thread could put back the settings that another had just made.
+    with _QUIET:
+        level = logger.level
+        logger.setLevel(logging.ERROR)
+        # `disable_progress_bar` would also overwrite the hub client's own switches.
+        hook = logging.set_tqdm_hook(lambda _, items, options: logging.EmptyTqdm(*items, **options))
+        try:
+            yield
+        finally:
+            logging.set_tqdm_hook(hook)
+            logger.setLevel(level)
+
+
+@quiet_transformers()
 def load_transformers_model(weights: Weights) -> Any:
     """Load a model in float32, refusing one that would be left partly random."""
     import torch
     import transformers
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     try:
         model, report = transformers.AutoModel.from_pretrained(
             weights.folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
