@@ -1,4 +1,9 @@
 import io
+import runpy
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -46,6 +51,72 @@ def test_transparency_lies_on_white():
     assert open_photo(encoded(Image.new("RGBA", (4, 4)), "PNG")).getpixel((0, 0)) == (255, 255, 255)
 
 
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "P", "I;16", "I", "F", "CMYK", "1"])
+def test_converting_in_pieces_changes_no_pixel(mode, monkeypatch):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    if mode[0] in "IF":
+        # Only the far corner is bright enough to tell the photo's range.
+        image = Image.fromarray(GREY.astype(np.int32) + 50).convert(mode)
+    else:
+        noise = np.random.default_rng(0).integers(256, size=(48, 64, 4), dtype=np.uint8)
+        image = Image.fromarray(noise).convert(mode)
+    content = encoded(image, "TIFF" if mode in ("I", "F", "CMYK") else "PNG", exif=exif)
+    whole = open_photo(content)
+    monkeypatch.setattr(photos, "_TILE", 20)
+    assert whole.size == (48, 64)
+    np.testing.assert_array_equal(open_photo(content), whole)
+
+
+def test_a_turned_tiff_is_the_same_from_its_path_and_its_bytes(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(GREY).rotate(90, expand=True).save(path := tmp_path / "a.tif", exif=exif)
+    np.testing.assert_array_equal([open_photo(path), open_photo(path.read_bytes())], [PICTURE] * 2)
+
+
+def test_a_callers_image_is_left_as_it_was():
+    image = Image.open(io.BytesIO(turned()))
+    assert (open_photo(image).size, image.size) == ((64, 48), (48, 64))
+
+
+MEASURE = """
+import runpy, sys
+from concurrent.futures import ThreadPoolExecutor
+def peak():
+    return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+photos = runpy.run_path(sys.argv[1])
+before = peak()
+resize = photos["Preprocessing"](32, 32, "crop", 1, "bilinear", (), ())
+list(ThreadPoolExecutor(2).map(resize, [sys.argv[2]] * 2))
+print(peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_huge_transparent_photos_take_two_copies_however_many_threads(tmp_path):
+    Image.new("LA", (5600, 5600)).save(tmp_path / "huge.png", compress_level=1)
+    arguments = [sys.executable, "-c", MEASURE, photos.__file__, tmp_path / "huge.png"]
+    assert int(subprocess.check_output(arguments)) < 2.7 * 4 * 5600**2
+
+
+def test_importing_leaves_the_warning_filters():
+    before = list(warnings.filters)
+    runpy.run_path(photos.__file__)
+    assert warnings.filters == before
+
+
+@pytest.mark.filterwarnings("error::PIL.Image.DecompressionBombWarning")
+def test_pillows_size_warning_is_hidden_only_while_we_decode(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 2000)
+    content, before = encoded(PICTURE, "TIFF"), list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(open_photo, [content] * 100))
+    assert warnings.filters == before
+    with pytest.raises(Image.DecompressionBombWarning):
+        Image.open(io.BytesIO(content))
+
+
 def test_large_jpegs_are_decoded_small():
     assert open_photo(encoded(PICTURE.resize((1600, 1200)), "JPEG"), at_least=140).size == (
         200,
@@ -53,7 +124,6 @@ def test_large_jpegs_are_decoded_small():
     )
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_an_oversized_image_is_refused_from_its_header():
     header = b"P6 13000 13000 255 "
     with pytest.raises(UnreadablePhotoError, match="150 megapixels"):

@@ -5,10 +5,14 @@ This file needs only Pillow and NumPy, because an ONNX export carries a copy of 
 
 import io
 import os
+import re
+import threading
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +24,9 @@ MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
 _RESAMPLING = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _ORIENTATION_TAG = 0x0112
-
-# MAX_PIXELS is enforced below, so Pillow's warning at 89 megapixels would only be noise.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_TILE = 1024
+_HUGE_PIXELS = 30_000_000
+_ONE_HUGE_PHOTO = threading.Lock()
 
 
 class UnreadablePhotoError(ValueError):
@@ -41,7 +45,23 @@ def _available_formats() -> list[str]:
     return [name for name in FORMATS if name in Image.OPEN]
 
 
-def _open_header(photo: str | os.PathLike[str] | bytes) -> Image.Image:
+@contextmanager
+def _without_size_warning() -> Iterator[None]:
+    """Hide Pillow's warning at 89 megapixels, since MAX_PIXELS is enforced here."""
+    # `catch_warnings` puts back a whole list, which would undo other threads' changes.
+    filters: Any = warnings.filters
+    entry = ("ignore", None, Image.DecompressionBombWarning, re.compile(r"PIL\."), 0)
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # The host may have reset its filters meanwhile.
+            filters.remove(entry)
+
+
+@_without_size_warning()
+def open_header(photo: str | os.PathLike[str] | bytes) -> Image.Image:
+    """Open a photo without decoding it, refusing unknown formats and too many pixels."""
     too_large = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
     try:
         source = io.BytesIO(photo) if isinstance(photo, bytes) else photo
@@ -59,20 +79,77 @@ def _open_header(photo: str | os.PathLike[str] | bytes) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         image.close()
         raise UnreadablePhotoError(too_large)
+    # Given a name, Pillow maps an uncompressed file into memory, which scrambles a turned TIFF.
+    image.filename = ""
     return image
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
+def _tiles(image: Image.Image) -> Iterator[tuple[int, int, int, int]]:
+    for top in range(0, image.height, _TILE):
+        for left in range(0, image.width, _TILE):
+            yield left, top, min(left + _TILE, image.width), min(top + _TILE, image.height)
+
+
+def _values(image: Image.Image) -> NDArray[np.float32]:
+    return np.nan_to_num(np.asarray(image, dtype=np.float32))
+
+
+def _white(image: Image.Image) -> int | None:
+    """Return the value of white in a photo with more than 8 bits a pixel."""
+    if not image.mode.startswith(("I", "F")):
+        return None
+    if image.mode.startswith("I;16"):
+        return 65535
+    peak = max(float(_values(image.crop(box)).max()) for box in _tiles(image))
+    return 65535 if peak > 255 else 255 if peak > 1 else 1
+
+
+def _convert(image: Image.Image, white: int | None) -> Image.Image:
+    if white:
         # Pillow's own conversion clips at 255, which turns a 16-bit photo white.
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        peak = float(values.max())
-        white = 65535 if image.mode.startswith("I;16") or peak > 255 else 255 if peak > 1 else 1
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        values = (_values(image) * (255 / white)).round().clip(0, 255)
+        image = Image.fromarray(values.astype(np.uint8))
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    white = _white(image)
+    if max(image.size) <= _TILE:
+        return _convert(image, white)
+    if image.mode == "RGB" and not image.has_transparency_data:
+        return image
+    # Converting makes several copies, so a large photo goes through it in pieces.
+    whole = Image.new("RGB", image.size)
+    for box in _tiles(image):
+        whole.paste(_convert(image.crop(box), white), box)
+    return whole
+
+
+@_without_size_warning()
+def _decode(image: Image.Image, ours: bool) -> Image.Image:
+    try:
+        if not ours:
+            return _to_rgb(ImageOps.exif_transpose(image))
+        ImageOps.exif_transpose(image, in_place=True)
+        return _to_rgb(image)
+    except Exception as error:  # As above, for damaged pixel data.
+        raise UnreadablePhotoError(f"damaged or cut off ({error}). Replace the file.") from None
+
+
+def shrink_photo(
+    photo: Photo, at_least: int | None, shrink: Callable[[Image.Image], Image.Image]
+) -> Image.Image:
+    """Return `shrink(open_photo(photo, at_least))`. Threads take turns at huge photos."""
+    if isinstance(photo, Image.Image):
+        return shrink(_decode(photo, ours=False))
+    with open_header(photo) as image:
+        if at_least:
+            image.draft(None, (at_least, at_least))
+        with _ONE_HUGE_PHOTO if image.width * image.height > _HUGE_PIXELS else nullcontext():
+            return shrink(_decode(image, ours=True))
 
 
 def open_photo(photo: Photo, at_least: int | None = None) -> Image.Image:
@@ -80,24 +157,12 @@ def open_photo(photo: Photo, at_least: int | None = None) -> Image.Image:
 
     A JPEG is decoded at a reduced size, so long as both sides keep `at_least` pixels.
     """
-    if isinstance(photo, Image.Image):
-        return _decode(photo)
-    with _open_header(photo) as image:
-        if at_least:
-            image.draft(None, (at_least, at_least))
-        return _decode(image)
-
-
-def _decode(image: Image.Image) -> Image.Image:
-    try:
-        return _to_rgb(ImageOps.exif_transpose(image))
-    except Exception as error:  # As above, for damaged pixel data.
-        raise UnreadablePhotoError(f"damaged or cut off ({error}). Replace the file.") from None
+    return shrink_photo(photo, at_least, lambda image: image)
 
 
 def upright_size(photo: str | os.PathLike[str]) -> tuple[int, int]:
     """Return (width, height) after EXIF rotation."""
-    with _open_header(photo) as image:
+    with open_header(photo) as image:
         turned = image.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8)
         return (image.height, image.width) if turned else image.size
 
@@ -115,9 +180,14 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
+    @property
+    def least_side(self) -> int:
+        """How small a photo may be decoded without harm to `resize`."""
+        return round(max(self.height, self.width) / self.crop_fraction)
+
     def open(self, photo: Photo) -> Image.Image:
         """Decode a photo at no less than the size that `resize` needs."""
-        return open_photo(photo, round(max(self.height, self.width) / self.crop_fraction))
+        return open_photo(photo, self.least_side)
 
     def resize(self, image: Image.Image) -> Image.Image:
         """Bring an RGB image to the input size."""
@@ -136,4 +206,4 @@ class Preprocessing:
 
     def __call__(self, photo: Photo) -> NDArray[np.uint8]:
         """Return (height, width, 3) bytes. The model itself applies `mean` and `std`."""
-        return np.asarray(self.resize(self.open(photo)))
+        return np.asarray(shrink_photo(photo, self.least_side, self.resize))
