@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -9,13 +10,14 @@ import pytest
 import torch
 from PIL import Image
 
-from pairsight import PairsightError
+from pairsight import InputError, PairsightError
 from pairsight.backbones.image_tower import PIXELS, BackboneSettings, ImageTower
 from pairsight.backbones.weights import find_weights
 from pairsight.core.devices import Workers
+from pairsight.data import verification
 from pairsight.data.dataset import Dataset
 from pairsight.data.verification import add_digests
-from pairsight.features import extraction
+from pairsight.features import extraction, verified_data
 from pairsight.features.cache import FeatureStore
 from pairsight.features.images import ImageSet
 
@@ -27,7 +29,9 @@ def decoded(monkeypatch):
     """Lists the files that extraction decodes, in batches of 4."""
     paths, original = [], extraction.decode
     monkeypatch.setattr(
-        extraction, "decode", lambda p, batch: paths.extend(batch) or original(p, batch)
+        extraction,
+        "decode",
+        lambda p, batch, *more: paths.extend(batch) or original(p, batch, *more),
     )
     monkeypatch.setattr(extraction, "pixel_batch_size", lambda *_: 4)
     return paths
@@ -59,6 +63,48 @@ def test_only_changed_and_added_images_cost_anything(models, toy_records, decode
     decoded.clear()
     features(tower, moved)
     assert decoded == [moved[3].path, moved[10].path]
+
+
+@pytest.fixture
+def photo(toy_records, tmp_path):
+    """A record of a file that can be replaced, and a function that replaces it."""
+    record = replace(toy_records[0], path=shutil.copy(toy_records[0].path, tmp_path))
+    return record, lambda: shutil.copy(toy_records[-1].path, record.path)
+
+
+def test_a_photo_replaced_before_extraction_spoils_nothing(models, toy_records, photo):
+    tower, (record, swap) = tower_of(models["dinov2"]), photo
+    hashed = add_digests(Dataset("", [record])).records
+    swap()
+    with pytest.raises(InputError, match=f"{re.escape(record.path)}: changed while"):
+        ImageSet(hashed, tower, Workers("cpu"))
+    live = tower({PIXELS: extraction.decode(tower.preprocessing, [toy_records[0].path])})
+    torch.testing.assert_close(features(tower, toy_records[:1]), live.pooled)
+
+
+def test_the_bytes_that_were_checked_are_the_ones_decoded(models, toy_records, photo, monkeypatch):
+    tower, (record, swap) = tower_of(models["dinov2"]), photo
+
+    def read_then_swap(*arguments):
+        content = verification.read_unchanged(*arguments)
+        swap()
+        return content
+
+    monkeypatch.setattr(extraction, "read_unchanged", read_then_swap)
+    live = tower({PIXELS: extraction.decode(tower.preprocessing, [toy_records[0].path])})
+    torch.testing.assert_close(features(tower, [record]), live.pooled)
+
+
+def test_a_photo_replaced_before_it_is_sketched_spoils_nothing(toy_records, photo, monkeypatch):
+    record, swap = photo
+    with monkeypatch.context() as patch:
+        patch.setattr(verified_data, "add_digests", lambda data: (add_digests(data), swap())[0])
+        with pytest.raises(InputError, match="changed while"):
+            verified_data.verify_once(Dataset("", [record]))
+    original = Dataset("", toy_records[:1])
+    np.testing.assert_equal(
+        verified_data.verify_once(original)[1], verification.verify(original)[1]
+    )
 
 
 def test_other_weights_or_preprocessing_get_their_own_features(models, toy_records, decoded):
@@ -108,8 +154,8 @@ def test_several_writers_share_a_store():
 
 
 def test_free_disk_is_checked_first(models, toy_records, decoded, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(1000))
-    with pytest.raises(PairsightError, match="is free"):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(150e6))
+    with pytest.raises(PairsightError, match=r"reserve of 200 MB, but only 150\.0 MB is free"):
         features(tower_of(models["dinov2"]), toy_records[:4])
     assert not decoded
 

@@ -1,5 +1,6 @@
 """Reading the image files themselves: what is missing, damaged, identical or nearly so."""
 
+import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,14 +11,16 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pairsight.core.console import progress
-from pairsight.core.files import file_digest
+from pairsight.core.errors import InputError
+from pairsight.core.files import DIGEST_BYTES, file_digest
 from pairsight.core.parallel import chunks, map_ahead
-from pairsight.core.photos import UnreadablePhotoError, open_photo
+from pairsight.core.photos import UnreadablePhotoError, open_header, shrink_photo
 from pairsight.data.dataset import SPLITS, Dataset, Problem, Record
 
 SKETCH_SHAPE = (12, 12, 3)
 _NEAR_DUPLICATE_RMS = 2.0
 _FILES_PER_TASK = 64
+_LARGE_FILE = 100_000_000
 Sketch = NDArray[np.uint8]
 """A photo shrunk to `SKETCH_SHAPE`. Having one proves that the photo decodes."""
 Verified = tuple[Dataset, dict[bytes, Sketch]]
@@ -69,12 +72,33 @@ def add_digests(data: Dataset) -> Dataset:
     return replace(data, records=records, problems=problems)
 
 
-def _sketch(path: str) -> Sketch | str:
+def read_unchanged(path: str, digest: bytes) -> bytes:
+    """Return a photo's bytes. Only what is decoded from these may be stored under `digest`."""
     try:
-        image = open_photo(path, at_least=8 * SKETCH_SHAPE[0])
+        if os.path.getsize(path) > _LARGE_FILE:
+            open_header(path).close()  # A stray video is refused before it fills the memory.
+        with open(path, "rb") as file:
+            content = file.read()
+    except OSError as error:
+        raise UnreadablePhotoError(
+            f"can no longer be read ({error.strerror}). Put it back, or run again."
+        ) from error
+    if hashlib.sha256(content).digest()[:DIGEST_BYTES] != digest:
+        raise InputError(
+            f"{path}: changed while pairsight was reading the photos. "
+            "Run again once nothing is writing to them."
+        )
+    return content
+
+
+def _sketch(path: str, digest: bytes) -> Sketch | str:
+    def shrink(image: Image.Image) -> Image.Image:
+        return image.resize(SKETCH_SHAPE[:2], Image.Resampling.BOX)
+
+    try:
+        return np.asarray(shrink_photo(read_unchanged(path, digest), 8 * SKETCH_SHAPE[0], shrink))
     except UnreadablePhotoError as error:
         return str(error)
-    return np.asarray(image.resize(SKETCH_SHAPE[:2], Image.Resampling.BOX))
 
 
 def decode_all(data: Dataset, sketches: dict[bytes, Sketch]) -> Dataset:
@@ -83,7 +107,7 @@ def decode_all(data: Dataset, sketches: dict[bytes, Sketch]) -> Dataset:
     faults: dict[bytes, str] = {}
     tasks = chunks(paths, _FILES_PER_TASK)
     with progress("Checking images", len(paths)) as advance:
-        for done in map_ahead(lambda task: [(d, _sketch(paths[d])) for d in task], tasks):
+        for done in map_ahead(lambda task: [(d, _sketch(paths[d], d)) for d in task], tasks):
             for digest, result in done:
                 if isinstance(result, str):
                     faults[digest] = result

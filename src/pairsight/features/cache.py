@@ -48,7 +48,11 @@ def require_space(size: int) -> None:
     folder = cache_folder()
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
     if size and size + _DISK_RESERVE > free:
-        raise _unwritable(folder, f"it needs {size_text(size)}, and {size_text(free)} is free")
+        raise _unwritable(
+            folder,
+            f"it needs {size_text(size)} and leaves a reserve of {_DISK_RESERVE // 10**6} MB, "
+            f"but only {size_text(free)} is free",
+        )
 
 
 def _checksum(digest: bytes, row: NDArray[Any]) -> bytes:

@@ -13,6 +13,7 @@ from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError, PairsightError
 from pairsight.core.parallel import chunks, map_ahead
 from pairsight.core.photos import Preprocessing, UnreadablePhotoError
+from pairsight.data.verification import read_unchanged
 from pairsight.features.cache import FeatureStore, cache_folder, require_space
 
 _HALF_MAX = 65504.0
@@ -28,12 +29,14 @@ def pixel_batch_size(
     return min(max(int(budget / pixels), 1), 256)
 
 
-def decode(preprocessing: Preprocessing, paths: Sequence[str]) -> Tensor:
-    """Return (B, H, W, 3) bytes."""
+def decode(
+    preprocessing: Preprocessing, paths: Sequence[str], digests: Sequence[bytes] | None = None
+) -> Tensor:
+    """Return (B, H, W, 3) bytes. With `digests`, a file that has changed since is an error."""
     arrays = []
-    for path in paths:
+    for number, path in enumerate(paths):
         try:
-            arrays.append(preprocessing(path))
+            arrays.append(preprocessing(read_unchanged(path, digests[number]) if digests else path))
         except UnreadablePhotoError as error:
             raise InputError(f"{path}: {error}") from error
     return torch.from_numpy(np.stack(arrays))
@@ -62,10 +65,15 @@ def open_stores(tower: ImageTower, taps: list[str], workers: Workers) -> dict[st
 
 
 def _batches(
-    missing: list[int], paths: Sequence[str], tower: ImageTower, workers: Workers
+    missing: list[int],
+    paths: Sequence[str],
+    digests: Sequence[bytes],
+    tower: ImageTower,
+    workers: Workers,
 ) -> Iterator[tuple[list[int], Tensor]]:
     def load(batch: list[int]) -> tuple[list[int], Tensor]:
-        return batch, decode(tower.preprocessing, [paths[i] for i in batch])
+        files = [paths[i] for i in batch], [digests[i] for i in batch]
+        return batch, decode(tower.preprocessing, *files)
 
     size = pixel_batch_size(tower.preprocessing, workers.device, tower.kept_share)
     return map_ahead(load, chunks(missing, size))
@@ -96,7 +104,7 @@ def extract(
         )
         say(f"Extracting features of {len(images):,} images with {tower.weights.name}.")
         with progress("Features", len(images)) as advance:
-            for batch, pixels in _batches(images, paths, tower, workers):
+            for batch, pixels in _batches(images, paths, digests, tower, workers):
                 with workers.autocast():
                     outputs = tower.frozen(workers.send(pixels), list(lacking))
                 for tap, value in outputs.items():
