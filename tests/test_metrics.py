@@ -26,16 +26,19 @@ def dense_protocol(scores, labels, seen, candidates, top_k, pairs):
         right = np.array([correct(bias) for bias in biases])
         return 100 * right[:, is_seen].mean(1), 100 * right[:, ~is_seen].mean(1)
 
-    masked = np.pad(
-        np.where(seen & candidates, scores, -1e10), ((0, 0), (0, 3)), constant_values=-1e10
-    )
-    gaps = -np.sort(-masked, axis=1)[:, top_k - 1] - scores[np.arange(len(labels)), labels] - 1e-4
-    gaps = np.sort(gaps[correct(1000) & ~is_seen])
-    s, u = points([*gaps[:: max(len(gaps) // 20, 1)], 1000])
     # Scores are multiples of 1/4, so this grid has a bias on every step of the staircase.
-    exact_s, exact_u = points(np.arange(-4.125, 4.2, 0.25))
+    steps = np.arange(-4.125, 4.2, 0.25)
+    if (seen & candidates).sum() >= top_k:
+        ranked = -np.sort(-scores[:, seen & candidates], axis=1)
+        gaps = ranked[:, top_k - 1] - scores[np.arange(len(labels)), labels]
+    else:
+        first_right = np.array([correct(bias) for bias in steps]).argmax(0)
+        gaps = np.where(first_right, steps[first_right] - 0.125, -1000)
+    gaps = np.sort(gaps[correct(1000) & ~is_seen]) - 1e-4
+    s, u = points([*gaps[:: max(len(gaps) // 20, 1)], 1000])
+    exact_s, exact_u = points(steps)
     figures = {
-        "auc": np.trapezoid(s, u) / 100,
+        "auc": np.trapezoid([s[0], *s], [0, *u]) / 100,
         "best_seen": s.max(),
         "best_unseen": u.max(),
         "best_hm": (2 * s * u / np.maximum(s + u, 1e-12)).max(),
@@ -59,7 +62,7 @@ def problems(draw):
     seen[-1] = not seen[0]
     barred[[0, -1]] = False
     pairs = np.stack(np.divmod(np.arange(width), 3), 1)
-    return scores, labels, seen, ~barred, draw(st.integers(1, 3)), pairs
+    return scores, labels, seen, ~barred, draw(st.integers(1, 3) | st.integers(1, 13)), pairs
 
 
 @given(problems())
@@ -130,3 +133,14 @@ def test_intervals_resample_whole_pairs():
     result = evaluate_scores(scores, labels, [1, 1, 0, 0])
     intervals = bootstrap_intervals(result.outcomes, labels, rounds=100)
     assert (intervals["best_unseen"], intervals["best_seen"][1]) == ((0, 100), 100)
+
+
+def test_the_auc_keeps_rising_once_top_k_passes_the_seen_pairs():
+    random = np.random.default_rng(0)
+    labels = random.integers(10, size=400)
+    scores = random.normal(size=(400, 10)) + np.eye(10)[labels]
+    results = [evaluate_scores(scores, labels, np.arange(10) < 4, top_k=k) for k in range(4, 12)]
+    areas = [result.auc for result in results]
+    assert (areas, areas[-2:]) == (sorted(areas), [100, 100])
+    assert areas[1:] == pytest.approx([result.auc_exact for result in results[1:]], abs=2)
+    assert bootstrap_intervals(results[-1].outcomes, labels, rounds=5)["auc"] == (100, 100)

@@ -34,7 +34,10 @@ class Curve:
     @property
     def area(self) -> float:
         """The area under the points by the trapezoid rule, in percent."""
-        return float(np.sum(np.diff(self.unseen) * (self.seen[1:] + self.seen[:-1])) / 200)
+        # Unseen images that no bias makes wrong would leave the curve's left end in the air.
+        flat_start = self.unseen[0] * self.seen[0] / 100
+        sloped = np.sum(np.diff(self.unseen) * (self.seen[1:] + self.seen[:-1])) / 200
+        return float(sloped + flat_start)
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ class Outcomes:
     turn: Floats
     wins_tie: Flags
     gap: Floats
-    """The k-th best seen score less the true pair's: where the standard biases come from."""
+    """The k-th best seen score less the true pair's: where the standard biases come from.
+
+    With fewer than k seen candidates there is no such score, and this is `turn`.
+    """
 
     @classmethod
     def of(
@@ -65,11 +71,12 @@ class Outcomes:
         rival_place = (top_k - 1 - place)[:, None]
         lead = true - other.scores.gather(1, rival_place)[:, 0]
         lead = torch.where(leads, lead, -torch.inf)
+        turn, last_seen = torch.where(is_seen, lead, -lead), seen.scores[:, top_k - 1]
         return cls(
             is_seen=is_seen.numpy(),
-            turn=torch.where(is_seen, lead, -lead).numpy(),
+            turn=turn.numpy(),
             wins_tie=(labels < other.columns.gather(1, rival_place)[:, 0]).numpy(),
-            gap=(seen.scores[:, top_k - 1] - true).numpy(),
+            gap=torch.where(last_seen > -torch.inf, last_seen - true, turn).numpy(),
         )
 
     def __getitem__(self, rows: NDArray[Any]) -> "Outcomes":
@@ -157,15 +164,13 @@ def summarise(
         figures |= _primitive_accuracies(best, labels, pairs)
     if 0 < seen_images < len(labels):
         curve, exact = outcomes.standard_curve(), outcomes.exact_curve()
-        # An image that no bias makes wrong would leave the curve's left end in the air.
-        flat_start = float(exact.unseen[0] * exact.seen[0]) / 100
         figures |= {
             "auc": curve.area,
             "best_seen": float(curve.seen.max()),
             "best_unseen": float(curve.unseen.max()),
             "best_hm": float(curve.harmonic_mean.max()),
             "best_hm_bias": float(curve.bias[curve.harmonic_mean.argmax()]),
-            "auc_exact": exact.area + flat_start,
+            "auc_exact": exact.area,
             "curve": curve,
             "exact_curve": exact,
         }
