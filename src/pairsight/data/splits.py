@@ -3,12 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from pairsight.core.errors import InputError
 from pairsight.core.vocabulary import NamedPair
 from pairsight.data.dataset import SPLITS, UNUSED, Dataset, DataSettings, Record
+from pairsight.data.graphs import components, on_a_cycle
 
 _ATTEMPTS = 12
 _ENOUGH_IMAGES = 4
@@ -18,21 +20,14 @@ Unit = list[Record]
 
 
 def _units(records: list[Record]) -> list[Unit]:
-    parent: dict[object, object] = {}
+    def photo(record: Record) -> bytes | str:
+        return record.digest or record.path
 
-    def root(key: object) -> object:
-        while parent.setdefault(key, key) != key:
-            parent[key] = parent[parent[key]]
-            key = parent[key]
-        return key
-
-    for record in records:
-        if record.group is not None:
-            parent[root(record.digest or record.path)] = root(("group", record.group))
+    tied = components((photo(r), ("group", r.group)) for r in records if r.group is not None)
     units: dict[object, Unit] = defaultdict(list)
     # Sorting makes the split independent of the order of the rows.
     for record in sorted(records, key=lambda record: (record.digest, record.path)):
-        units[root(record.digest or record.path)].append(record)
+        units[tied.get(photo(record), photo(record))].append(record)
     return list(units.values())
 
 
@@ -40,19 +35,10 @@ def _concepts(pair: NamedPair) -> tuple[tuple[str, str], tuple[str, str]]:
     return ("attribute", pair[0]), ("object", pair[1])
 
 
-def _is_implied(pair: NamedPair, others: set[NamedPair]) -> bool:
-    """Whether a chain of other pairs links this one's attribute to its object."""
-    linked = defaultdict(list)
-    for attribute, object_ in map(_concepts, others):
-        linked[attribute].append(object_)
-        linked[object_].append(attribute)
-    start, goal = _concepts(pair)
-    reached, frontier = {start}, [start]
-    while frontier:
-        new = set(linked[frontier.pop()]) - reached
-        reached |= new
-        frontier += new
-    return goal in reached
+def _implied(pairs: set[NamedPair]) -> set[NamedPair]:
+    """Return the pairs whose attribute a chain of the other pairs links to their object."""
+    listed = list(pairs)
+    return set(compress(listed, on_a_cycle([_concepts(pair) for pair in listed])))
 
 
 def _choose_pairs(
@@ -73,6 +59,7 @@ def _choose_pairs(
 
     chosen: list[NamedPair] = []
     taken: set[NamedPair] = set()
+    implied: set[NamedPair] | None = None
     # The first pass leaves each concept well covered. The second takes what a tiny set allows.
     for careful in (True, False):
         for pair in shuffled:
@@ -85,10 +72,13 @@ def _choose_pairs(
             if careful and (starved or counts[pair] > budget):
                 continue
             # Pairs that share nothing cannot teach which of their two labels is which.
-            if not careful and chosen and not _is_implied(pair, counts.keys() - taken - {pair}):
-                continue
+            if not careful and chosen:
+                implied = _implied(counts.keys() - taken) if implied is None else implied
+                if pair not in implied:
+                    continue
             chosen.append(pair)
             taken.add(pair)
+            implied = None
             budget -= counts[pair]
             pairs_left.subtract(concepts)
             images_left.subtract(dict.fromkeys(concepts, counts[pair]))
