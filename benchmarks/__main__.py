@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measuring import Inputs
+from pairsight.core.allocator import reuse_freed_memory
 
 BENCHMARKS = {
     "help": "start_up:help_time",
@@ -49,6 +50,7 @@ def main() -> None:
         )
         sys.exit(max(subprocess.run(command).returncode != 0 for command in commands))
     os.environ["PAIRSIGHT_QUIET"] = "1"
+    reuse_freed_memory()
     module, function = BENCHMARKS[options.names[0]].split(":")
     with tempfile.TemporaryDirectory() as scratch:
         inputs = Inputs(Path(scratch), options.ut_zappos, options.cgqa_pairs)

@@ -6,6 +6,8 @@ import tomllib
 
 import pytest
 
+import pairsight
+from pairsight.core.allocator import reuse_freed_memory
 from pairsight.core.errors import InputError
 from pairsight.data.sources import read_data
 from pairsight.experiments.grid import built_in_tables, load_grid, recipe_for
@@ -149,3 +151,12 @@ def test_each_tables_rows_resolve(name):
             assert load_recipe(
                 recipe_for(row.recipe, "ut-zappos", path.parent), grid.overrides(row)
             )
+
+
+def test_only_the_command_line_tunes_the_allocator(trained, toy_records, command):
+    run = trained("linear").folder.path
+    reuse_freed_memory.cache_clear()
+    pairsight.load(run).predict(toy_records[0].path)
+    assert reuse_freed_memory.cache_info().misses == 0
+    command("predict", run, toy_records[0].path)
+    assert reuse_freed_memory.cache_info().misses == 1

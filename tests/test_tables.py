@@ -210,3 +210,12 @@ def test_lists_of_pairs(folder, text):
     (folder / "pairs.txt").write_text("blue hat\nblue cat")
     with pytest.raises(InputError, match="line 2: 'blue cat'"):
         read_pairs(folder / "pairs.txt", vocabulary)
+
+
+def test_long_cells_are_read_and_the_hosts_csv_limit_stays(folder):
+    usual = csv.field_size_limit(1000)
+    try:
+        data = read(folder, f"image,attribute,object,notes\na.jpg,red,car,{'x' * 2000}\n")
+        assert ([r.pair for r in data.records], csv.field_size_limit()) == ([("red", "car")], 1000)
+    finally:
+        csv.field_size_limit(usual)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pairsight.cli import data, demo, deploy, evaluate, housekeeping, predict, reproduce, train
+from pairsight.core.allocator import reuse_freed_memory
 from pairsight.core.console import printable
 from pairsight.core.errors import InterruptedRunError, PairsightError
 from pairsight.core.version import __version__
@@ -39,6 +40,7 @@ def _root(
     ] = False,
 ) -> None:
     """Name the attribute and the object in an image, including pairs never seen in training."""
+    reuse_freed_memory()
 
 
 def _fail(message: str, status: int) -> None:

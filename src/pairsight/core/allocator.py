@@ -13,6 +13,7 @@ def reuse_freed_memory() -> None:
     """Let the process keep up to 256 MB that it has freed, unless the user has tuned malloc.
 
     By default every step's tensors are unmapped and then faulted in again, page by page.
+    This cannot be undone, so only a program's entry point may call it.
     """
     tuned = any(name.startswith("MALLOC_") for name in os.environ)
     if platform.libc_ver()[0] == "glibc" and not tuned:

@@ -7,7 +7,6 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor
 
-from pairsight.core.allocator import reuse_freed_memory
 from pairsight.core.errors import InputError
 
 Value = TypeVar("Value")
@@ -34,7 +33,6 @@ class Workers:
     def __init__(self, device: str = "auto", precision: Precision = "auto", join: bool = False):
         """With `join`, cooperate with the processes that `torchrun` or `accelerate` started."""
         self.device, self.rank, self.count = pick_device(device), 0, 1
-        reuse_freed_memory()
         self._accelerator: Any = None
         if join and int(os.environ.get("WORLD_SIZE", "1")) > 1:
             from accelerate import Accelerator

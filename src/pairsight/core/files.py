@@ -53,8 +53,5 @@ def write_json(path: Path, value: Any) -> None:
 
 def file_digest(path: Path | str) -> bytes:
     """Identify a file by its content, so that moving or touching it changes nothing."""
-    digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(1 << 18):
-            digest.update(chunk)
-    return digest.digest()[:DIGEST_BYTES]
+        return hashlib.file_digest(file, "sha256").digest()[:DIGEST_BYTES]

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import threading
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -22,6 +23,7 @@ MAX_ROWS = 2_000_000
 _HEADER_SEARCH_ROWS = 50
 _DELIMITERS = ",;\t|"
 _NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
+_FIELD_LIMIT_LOCK = threading.Lock()
 
 Row = tuple[int, list[str]]
 """A row's number, as the user's editor shows it, and its cells."""
@@ -97,13 +99,22 @@ def _swallows_rows(cells: list[str], delimiter: str) -> bool:
     )
 
 
+def _next_cells(reader: Iterator[list[str]]) -> list[str] | None:
+    """The limit on a cell's length is the whole process's, so it is lifted for one row only."""
+    with _FIELD_LIMIT_LOCK:
+        usual = csv.field_size_limit(MAX_FILE_BYTES)
+        try:
+            return next(reader, None)
+        finally:
+            csv.field_size_limit(usual)
+
+
 def _delimited_rows(name: str, text: str, delimiter: str, strict: bool) -> Iterator[Row]:
-    csv.field_size_limit(MAX_FILE_BYTES)
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     start = 1
     try:
-        for cells in reader:
+        while (cells := _next_cells(reader)) is not None:
             if strict and reader.line_num > start and _swallows_rows(cells, delimiter):
                 raise csv.Error("one cell takes in the rows below it")
             yield start, cells
