@@ -3,10 +3,12 @@ import io
 import shutil
 import tarfile
 import threading
+import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pooch
 import pytest
 from toy_data import write_benchmark
 
@@ -27,6 +29,10 @@ class Handler(BaseHTTPRequestHandler):
         name = self.path.lstrip("/")
         body, faults = self.server.files[name], self.server.faults
         fault = faults.pop(0) if faults and name.endswith(".zip") else None
+        if isinstance(fault, tuple):
+            self.send_response(fault[0])
+            self.send_header("Retry-After", fault[1])
+            return self.end_headers()
         if isinstance(fault, int):
             return self.send_error(fault)
         body = fault if isinstance(fault, bytes) else body
@@ -46,10 +52,11 @@ def mirror(tmp_path, monkeypatch):
     """Returns a loopback server that holds a tiny copy of a benchmark."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    server.sleeps = []
     server.url = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(download, "STALL_SECONDS", 0.3)
-    monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)
+    monkeypatch.setattr("pooch.core.time.sleep", server.sleeps.append)
 
     def stock(name, faults=()):
         real, source = download.BENCHMARKS[name], tmp_path / "source"
@@ -89,6 +96,21 @@ def tar_with(name, kind=tarfile.REGTYPE):
     return buffer.getvalue()
 
 
+def zip_with(name, mode=0o100644):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        member = zipfile.ZipInfo(name)
+        member.external_attr = mode << 16
+        archive.writestr(member, "content")
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("pack", [tar_with, zip_with])
+def test_backslashes_and_dots_in_names_are_unpacked(pack, tmp_path):
+    (tmp_path / "archive").write_bytes(pack("images\\a..b.jpg"))
+    download._unpack(tmp_path / "archive", "address", tmp_path / "out")
+    assert (tmp_path / "out/images/a..b.jpg").is_file()
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -99,6 +121,11 @@ def tar_with(name, kind=tarfile.REGTYPE):
         (b"<!doctype html><p>Sign in", "HTML page"),
         (tar_with("../../escaped"), "outside the folder"),
         (tar_with("link", tarfile.SYMTYPE), "is a link"),
+        (zip_with("../../escaped"), "outside the folder"),
+        (zip_with("link", 0o120777), "is a link"),
+        (zip_with("file").replace(b"content", b"CONTENT"), "damaged or cut off"),
+        ((429, "3600"), "429 Too Many Requests, and asks for a wait of 60 min"),
+        ((503, "Fri, 31 Dec 2100 23:59:59 GMT"), "asks for a wait of"),
         (tar_with("other/file"), "lack its metadata or some of its images"),
     ],
     ids=lambda value: "archive" if isinstance(value, bytes) else None,
@@ -117,3 +144,19 @@ def test_a_wrong_checksum_is_refused(mirror, tmp_path, command):
     server.files["compositional_split_natural.tar.gz"] += b"\0"
     errors = command("data", "download", "ut-zappos", tmp_path / "data", "--mirror", server.url)[2]
     assert "checksum" in errors
+
+
+def test_retry_after_is_waited_for_and_logging_is_left_alone(mirror, tmp_path):
+    server, logger = mirror("c-gqa", [(429, "42"), (503, "soon")]), pooch.get_logger()
+    download.download("c-gqa", tmp_path / "data", server.url)
+    assert [seconds for seconds in server.sleeps if seconds > 2] == [42]
+    assert (logger.level, logger.filters) == (0, [])
+
+
+def test_an_archive_over_the_limit_is_refused(mirror, tmp_path, command, monkeypatch):
+    monkeypatch.setattr(download, "MAX_UNPACKED_BYTES", 1000)
+    url = mirror("c-gqa").url
+    assert (
+        "unpacks to more"
+        in command("data", "download", "c-gqa", tmp_path / "d", "--mirror", url)[2]
+    )

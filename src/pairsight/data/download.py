@@ -1,24 +1,28 @@
 """Fetching the three benchmarks and laying them out."""
 
 import logging
-import shutil
+import stat
 import tarfile
-import tempfile
+import time
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 
 import pooch
 import requests
+import urllib3
 
-from pairsight.core.console import progress, say, size_text
+from pairsight.core.console import duration, progress, say, size_text
 from pairsight.core.errors import InputError, PairsightError, first_line
+from pairsight.core.staging import staging_folder
 from pairsight.data.benchmark import METADATA, read_benchmark
 
 STALL_SECONDS = 60.0
 RETRIES = 2
+MAX_WAIT_SECONDS = 300
 MAX_UNPACKED_BYTES = 50_000_000_000
 
 
@@ -67,26 +71,55 @@ BENCHMARKS = {
 }
 
 
-def _stream(url: str, output: str, _registry: Any) -> None:
-    """Download for pooch, which retries after a ValueError or a failed request."""
-    with (
-        requests.get(url, stream=True, timeout=STALL_SECONDS) as response,
-        open(output, "wb") as file,
-    ):
-        if response.status_code in (401, 403, 404, 410):
-            raise InputError(f"the server answered {response.status_code} {response.reason}")
-        response.raise_for_status()
-        total = int(response.headers.get("content-length", 0)) or None
-        with progress(url.rsplit("/", 1)[1], total) as advance:
-            for chunk in response.iter_content(1 << 18):
-                if not file.tell() and chunk.lstrip()[:1] == b"<":
-                    raise InputError("the server sent an HTML page in place of the archive")
-                advance(file.write(chunk))
+class _Downloader:
+    """Downloads for pooch, which calls again after a ValueError or a failed request."""
+
+    def __init__(self) -> None:
+        self.wait = 0.0
+        """The seconds that the last answer's Retry-After asked for."""
+
+    def __call__(self, url: str, output: str, _registry: Any) -> None:
+        if self.wait:
+            say(f"The server is busy. Waiting {duration(self.wait)}, as it asks.")
+            time.sleep(self.wait)
+            self.wait = 0.0
+        with (
+            requests.get(url, stream=True, timeout=STALL_SECONDS) as response,
+            open(output, "wb") as file,
+        ):
+            self._require_success(url, response)
+            total = int(response.headers.get("content-length", 0)) or None
+            with progress(url.rsplit("/", 1)[1], total) as advance:
+                for chunk in response.iter_content(1 << 18):
+                    if not file.tell() and chunk.lstrip()[:1] == b"<":
+                        raise InputError("the server sent an HTML page in place of the archive")
+                    advance(file.write(chunk))
+
+    def _require_success(self, url: str, response: requests.Response) -> None:
+        if response.ok:
+            return
+        answer = f"the server answered {response.status_code} {response.reason}"
+        with suppress(urllib3.exceptions.InvalidHeader):
+            self.wait = urllib3.Retry().get_retry_after(response.raw) or 0.0
+        if self.wait:
+            answer += f", and asks for a wait of {duration(self.wait)}"
+        if self.wait > MAX_WAIT_SECONDS:
+            raise _failure(url, answer)
+        raise InputError(answer)
+
+
+def _failure(url: str, cause: str) -> PairsightError:
+    return PairsightError(
+        f"{url}: the download failed: {cause}. Nothing was kept. Try again later, "
+        f"or pass --mirror with an address that serves {url.rsplit('/', 1)[1]}."
+    )
 
 
 def _fetch(archive: Archive, url: str, folder: Path) -> Path:
+    def only_errors(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
     say(f"Downloading {url}")
-    pooch.get_logger().setLevel(logging.ERROR)
     registry = pooch.create(
         folder,
         base_url="",
@@ -94,8 +127,9 @@ def _fetch(archive: Archive, url: str, folder: Path) -> Path:
         urls={archive.name: url},
         retry_if_failed=RETRIES,
     )
+    pooch.get_logger().addFilter(only_errors)
     try:
-        return Path(registry.fetch(archive.name, downloader=_stream))
+        return Path(registry.fetch(archive.name, downloader=_Downloader()))
     except (ValueError, requests.RequestException) as error:
         cause = first_line(error)
         if "timed out" in str(error):
@@ -104,47 +138,46 @@ def _fetch(archive: Archive, url: str, folder: Path) -> Path:
             cause = "the archive was cut off"
         elif "SHA256" in str(error):
             cause = "the archive's checksum is not the known one"
-        raise PairsightError(
-            f"{url}: the download failed: {cause}. Nothing was kept. Try again later, "
-            f"or pass --mirror with an address that serves {archive.name}."
-        ) from error
+        raise _failure(url, cause) from error
+    finally:
+        pooch.get_logger().removeFilter(only_errors)
 
 
-def _members(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
-    """Yield the name, size and content of all but folders. A link has no content."""
+def _extract(path: Path, folder: Path) -> None:
+    """The libraries would keep links and rename stray members. A benchmark has neither."""
+    total = 0
+
+    def admitted(name: str, size: int, is_file: bool) -> str:
+        nonlocal total
+        parts = PurePosixPath(name.replace("\\", "/"))
+        if not is_file or parts.is_absolute() or ".." in parts.parts or ":" in parts.parts[0]:
+            raise ValueError(f"its member {name!r} is a link or points outside the folder")
+        if (total := total + size) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"it unpacks to more than {size_text(MAX_UNPACKED_BYTES)}")
+        return str(parts)
+
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     if is_zip:
         with zipfile.ZipFile(path) as zipped:
-            for info in zipped.infolist():
-                if not info.is_dir():
-                    is_link = info.external_attr >> 28 == 0xA
-                    yield info.filename, info.file_size, None if is_link else zipped.open(info)
+            files = [info for info in zipped.infolist() if not info.is_dir()]
+            for info in files:
+                is_link = stat.S_ISLNK(info.external_attr >> 16)
+                info.filename = admitted(info.filename, info.file_size, not is_link)
+            zipped.extractall(folder, files)
     else:
         with tarfile.open(path) as tarred:
-            for member in tarred:
-                if not member.isdir():
-                    content = tarred.extractfile(member) if member.isfile() else None
-                    yield member.name, member.size, content
+            members = (
+                member.replace(name=admitted(member.name, member.size, member.isfile()))
+                for member in tarred
+                if not member.isdir()
+            )
+            tarred.extractall(folder, members, filter="data")
 
 
 def _unpack(path: Path, url: str, folder: Path) -> None:
-    total = 0
     try:
-        for name, size, content in _members(path):
-            parts = PurePosixPath(name.replace("\\", "/"))
-            if (
-                content is None
-                or parts.is_absolute()
-                or ".." in parts.parts
-                or ":" in parts.parts[0]
-            ):
-                raise ValueError(f"its member {name!r} is a link or points outside the folder")
-            if (total := total + size) > MAX_UNPACKED_BYTES:
-                raise ValueError(f"it unpacks to more than {size_text(MAX_UNPACKED_BYTES)}")
-            (folder / parts).parent.mkdir(parents=True, exist_ok=True)
-            with content, (folder / parts).open("wb") as file:
-                shutil.copyfileobj(content, file)
+        _extract(path, folder)
     except Exception as error:  # The zip, tar, gzip and zlib modules each have their own types.
         if isinstance(error, OSError) and error.errno:
             raise
@@ -181,12 +214,11 @@ def download(name: str, folder: Path, mirror: str | None = None) -> None:
     folder = folder.resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder}: already exists and is not empty. Choose a new folder.")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as staging:
-        unpacked = Path(staging) / "unpacked"
+    with staging_folder(folder.parent, "download", ["archives", "unpacked"]) as staging:
+        unpacked = staging / "unpacked"
         for archive in benchmark.archives:
             url = f"{mirror.rstrip('/')}/{archive.name}" if mirror else archive.url
-            path = _fetch(archive, url, Path(staging))
+            path = _fetch(archive, url, staging / "archives")
             _unpack(path, url, unpacked)
             path.unlink()
         root = _lay_out(name, benchmark, unpacked)
