@@ -18,6 +18,7 @@ import uvicorn
 from playwright.sync_api import expect, sync_playwright
 
 from pairsight.serving import server
+from pairsight.serving.export import check_export_folder
 
 AWKWARD = {"blue": "<script>", "green": "=1+1", "yellow": 'a,"b', "bars": "<img src=x>$x^$"}
 LIMIT = 200_000
@@ -165,6 +166,7 @@ def test_onnx_equals_the_library_without_torch(
     elif case != "i2cd":
         model = trained(case)
     assert command("export", model.folder.path, "--out", tmp_path / "onnx")[0] == 0
+    check_export_folder(tmp_path / "onnx", overwrite=True)
     paths = [record.path for record in toy_records[::37]]
     script = [sys.executable, "-X", "importtime", tmp_path / "onnx/predict.py", *paths]
     process = subprocess.run(script, capture_output=True, text=True, check=True)

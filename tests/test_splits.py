@@ -1,3 +1,4 @@
+import hashlib
 from collections import defaultdict
 
 import numpy as np
@@ -6,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pairsight import InputError
+from pairsight.data import graphs, splits
 from pairsight.data.batches import NO_PARTNER, draw_partners, plan_epoch
 from pairsight.data.dataset import UNUSED, Dataset, DataSettings, Record
 from pairsight.data.splits import describe_split, ensure_split
@@ -97,6 +99,60 @@ def test_a_given_test_side_is_kept_and_validation_comes_from_training():
     data = split(Dataset("toy", given_sides))
     assert data.part("test") == [r for r in given_sides if r.split == "test"]
     assert data.part("val")
+
+
+def linked(start, edges):
+    reached = {start}
+    while new := {node for edge in edges if reached & set(edge) for node in edge} - reached:
+        reached |= new
+    return reached
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 9), st.sampled_from("abcdefgh")), unique=True, max_size=25)
+)
+def test_graphs_equal_a_plain_search(edges):
+    assert graphs.on_a_cycle(edges) == [o in linked(a, set(edges) - {(a, o)}) for a, o in edges]
+    numbers = graphs.components(edges)
+    for start, _ in edges:
+        assert {node for node in numbers if numbers[node] == numbers[start]} == linked(start, edges)
+
+
+def ring(labels):
+    """Each attribute and each object is in two pairs."""
+    return [(a, (a + step) % labels, None, None) for a in range(labels) for step in (0, 1)]
+
+
+def test_a_ring_of_pairs_is_searched_once_an_attempt(monkeypatch):
+    searches = []
+    monkeypatch.setattr(splits, "on_a_cycle", lambda e: searches.append(1) or graphs.on_a_cycle(e))
+    assert split(dataset(ring(200))).part("val")
+    assert 1 <= len(searches) <= splits._ATTEMPTS
+
+
+def seeded_sides():
+    random, sides = np.random.default_rng(0), []
+    for seed in range(40):
+        labels = random.integers(3, 14)
+        rows = [
+            (*random.integers(labels, size=2), *(n if n < 20 else None for n in ties))
+            for ties in random.integers(1, 60, size=(2 * labels, 2)).tolist()
+        ]
+        sides += [r.split for r in split(dataset(rows + ring(3) * 2), seed).records]
+    return hashlib.sha256(" ".join(sides).encode()).hexdigest()[:16]
+
+
+def test_seeds_give_the_splits_that_they_gave_in_release_0_1():
+    assert seeded_sides() == "142cdb4cdaf1abf2"
+
+
+def test_check_refuses_too_many_pairs_as_train_does(toy_table, tmp_path, command, monkeypatch):
+    monkeypatch.setattr("pairsight.core.vocabulary.MAX_PAIRS", 15)
+    train = command("train", toy_table, "--out", tmp_path / "run", "--recipe", "linear")
+    status, output, errors = command("data", "check", toy_table)
+    assert (status, errors.splitlines()[-1]) == (2, train[2].splitlines()[-1])
+    assert "limit of 15 pairs" in errors
+    assert "No problems" not in output
 
 
 LABELS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), min_size=2, max_size=60)

@@ -23,7 +23,7 @@ def check(
     *,
     data_settings: data_options.Given,
 ) -> None:
-    """Count the data and list its problems. Exits with 2 if any row cannot be used."""
+    """Count the data and list its problems. Exits with 2 on unusable rows or too many pairs."""
     from pairsight.data.dataset import DataSettings, Problem, list_problems
     from pairsight.data.sources import read_data
     from pairsight.data.splits import describe_split, ensure_split, split_counts
@@ -35,6 +35,12 @@ def check(
     if not usable.records and not usable.problems:
         usable.require_usable(skip=False)
     problems = usable.problems + crossing_duplicates(usable, sketches)
+    refusal = None
+    try:
+        usable.vocabulary()
+    except InputError as error:
+        refusal = error
+        problems.insert(0, Problem("too many pairs", str(error), unusable=0))
     if any(record.split in (None, "train") for record in usable.records):
         try:
             ensure_split(usable, settings, seed=0)
@@ -60,6 +66,9 @@ def check(
         print(printable(f"Problems:\n{list_problems(problems)}") if problems else "No problems.")
     if unusable:
         say(f"{data}: {unusable:,} rows cannot be used. Fix them, or train with --skip-unusable.")
+    if refusal:
+        raise refusal
+    if unusable:
         raise typer.Exit(2)
 
 
@@ -77,18 +86,9 @@ def split(
 ) -> None:
     """Hold out whole pairs, and write a table with a split column."""
     from pairsight.data.dataset import DataSettings
-    from pairsight.data.label_tables import write_label_table
-    from pairsight.data.preparation import prepare_data
+    from pairsight.data.preparation import write_split
 
-    if out.exists() and (not overwrite or (data.exists() and out.samefile(data))):
-        raise InputError(
-            f"{out}: already exists. Choose another --out or, unless it is DATA, pass --overwrite."
-        )
-    if out.suffix.lower() in (".xlsx", ".tsv", ".json", ".jsonl"):
-        raise InputError(
-            f"{out}: the split is written as CSV. Give --out a name that ends in .csv."
-        )
-    write_label_table(prepare_data(data, DataSettings(**data_settings), seed).records, out)
+    write_split(data, out, DataSettings(**data_settings), seed, overwrite)
     print(printable(f"Wrote {out}."))
 
 

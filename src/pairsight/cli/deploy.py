@@ -60,7 +60,8 @@ def export(
     """Write an ONNX model, with its labels and preprocessing, that runs without torch."""
     for module in ("onnx", "onnxruntime", "onnxscript"):
         import_extra(module, "onnx")
-    from pairsight.serving.export import export_onnx
+    from pairsight.serving.export import check_export_folder, export_onnx
 
+    check_export_folder(out, overwrite, [pairs])
     export_onnx(options.open_run(run, changes, "cpu").predictor(pairs), out, overwrite)
     print(printable(f"Wrote {out}. Try it with: python {out / 'predict.py'} PHOTO"))

@@ -8,6 +8,7 @@ from typer import Option
 from pairsight.cli import data_options, options
 from pairsight.cli.output import percent, print_json, print_table
 from pairsight.core.console import say
+from pairsight.core.outputs import SCORES, check_output
 
 _FIGURES = {
     "auc": "AUC",
@@ -45,7 +46,10 @@ def evaluate(
 ) -> None:
     """Measure a run on held-out images."""
     from pairsight.data.dataset import DataSettings
+    from pairsight.runs.folder import OWN_FILES
 
+    if save_scores:
+        check_output(save_scores, SCORES, [data, *(run / name for name in OWN_FILES)])
     model = options.open_run(run, changes, device, data_settings.get("skip_unusable"))
     source = data or (model.manifest.data_source if data_settings else None)
     assessment = model.assess(split, world, source, DataSettings(**data_settings))

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from pairsight.core.console import say
+from pairsight.core.errors import InputError
+from pairsight.core.outputs import SPLIT, check_output
 from pairsight.data.dataset import Dataset, DataSettings, list_problems
+from pairsight.data.label_tables import write_label_table
 from pairsight.data.sources import Source, read_data
 from pairsight.data.splits import describe_split, ensure_split
 from pairsight.data.verification import Verified, crossing_duplicates, verify
@@ -30,3 +34,23 @@ def prepare_data(
             + list_problems(copies, limit=3)
         )
     return data
+
+
+def write_split(
+    source: Path, out: Path, settings: DataSettings, seed: int, overwrite: bool = False
+) -> None:
+    """Write the table, with its split column, that training would make from this seed."""
+    check_output(out, SPLIT, [source])
+    if out.resolve().exists() and not overwrite:
+        raise InputError(f"{out}: already exists. Choose another --out, or pass --overwrite.")
+    if out.suffix.lower() in (".xlsx", ".tsv", ".json", ".jsonl"):
+        raise InputError(
+            f"{out}: the split is written as CSV. Give --out a name that ends in .csv."
+        )
+
+    def verifier(data: Dataset) -> Verified:
+        # Only reading a folder shows which table in it is the input.
+        check_output(out, SPLIT, [data.source])
+        return verify(data)
+
+    write_label_table(prepare_data(source, settings, seed, verifier).records, out)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pairsight.core.errors import InputError
 from pairsight.core.files import replacing
+from pairsight.core.outputs import SCORES, check_output
 from pairsight.core.vocabulary import Indices
 from pairsight.data.dataset import Dataset
 from pairsight.features.images import ImageSet
@@ -20,6 +21,7 @@ from pairsight.metrics.bootstrap import bootstrap_intervals
 from pairsight.model.embedding import embed_set
 from pairsight.model.predictor import Predictor
 from pairsight.model.stored_run import StoredRun
+from pairsight.runs.folder import OWN_FILES
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.scoring.calibration import calibration_error
 from pairsight.scoring.evaluation import candidate_pairs, evaluate_embeddings
@@ -138,6 +140,8 @@ class Assessment:
 
     def save_scores(self, path: Path) -> None:
         """Write an .npz file whose arrays are the arguments of `evaluate_scores`."""
+        own = [self.run.folder.path / name for name in OWN_FILES]
+        check_output(path, SCORES, [self.data.source, *own])
         vocabulary, pairs = self.run.vocabulary, self.bank.pairs
         if len(self.labels) * len(pairs) > MAX_SAVED_SCORES:
             raise InputError(

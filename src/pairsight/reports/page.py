@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 
+from pairsight.core import outputs
 from pairsight.core.errors import InputError
 from pairsight.core.files import write_text
 from pairsight.data.dataset import DataSettings
@@ -13,7 +14,7 @@ from pairsight.model.assessment import Assessment
 from pairsight.model.model import Model
 from pairsight.reports import mistakes, plots
 from pairsight.reports.spaces import SpaceViews
-from pairsight.runs.folder import IMAGES, REPORT
+from pairsight.runs.folder import IMAGES, OWN_FILES, REPORT
 
 
 def render_report(
@@ -66,9 +67,8 @@ def write_report(
 ) -> Path:
     """Write the report, by default into the run folder, and return its path."""
     path = model.folder.path / REPORT if out is None else Path(out)
-    if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
-        raise InputError(
-            f"{path}: exists and is not an HTML file. Give --out a name like report.html."
-        )
+    own = [model.folder.path / name for name in OWN_FILES if name != REPORT]
+    source = data if isinstance(data, str | os.PathLike) else None
+    outputs.check_output(path, outputs.REPORT, [source, *own])
     write_text(path, render_report(model, data, data_settings))
     return path

@@ -4,8 +4,8 @@ import contextlib
 import io
 import logging
 import shutil
-import tempfile
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,12 +17,23 @@ from torch import Tensor, nn
 from pairsight.backbones.image_tower import PIXELS
 from pairsight.core import photos
 from pairsight.core.errors import InputError, PairsightError, first_line
-from pairsight.core.files import write_json
+from pairsight.core.files import PARTIAL_SUFFIX, write_json
+from pairsight.core.outputs import Output, check_output, starts_like
+from pairsight.core.staging import staging_folder
 from pairsight.model.predictor import Predictor
 from pairsight.scoring.bank import as_logits
 
 MODEL = "model.onnx"
+_PREPROCESSING = "preprocessing.json"
 _TOLERANCE = 1e-3
+_STARTS = {
+    MODEL: rb"\x08.\x12\x07pytorch",
+    _PREPROCESSING: rb'\{\s*"height": \d+,\s*"width": \d+',
+    "labels.json": rb'\[\s*\{\s*"attribute":[^\n]*\s*"object":[^\n]*\s*"seen":',
+    "photos.py": rb".*\nclass UnreadablePhotoError",
+    "predict.py": rb'"""Name the attribute and the object in photos',
+}
+"""How each file of an export starts."""
 
 
 class _Graph(nn.Module):
@@ -44,14 +55,25 @@ class _Graph(nn.Module):
         return self.calibration.probabilities(as_logits(method, scores)[:, self.kept], self.seen)
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Hold back the exporter's messages, which concern its own internals."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
 def _write_graph(predictor: Predictor, path: Path) -> None:
     size = predictor.network.tower.preprocessing
     shape = (3, size.height, size.width, 3)
     pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()), torch.no_grad():
-            warnings.simplefilter("ignore")  # The exporter's warnings concern its own internals.
+        with _quietly(), torch.no_grad():
             torch.onnx.export(
                 _Graph(predictor).eval(),
                 (torch.from_numpy(pixels[:2]),),
@@ -64,6 +86,8 @@ def _write_graph(predictor: Predictor, path: Path) -> None:
             )
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         exported = session.run(None, {"pixels": pixels})[0]
+    except (OSError, MemoryError):  # The machine is at fault, not the model.
+        raise
     except Exception as error:  # The exporter and the runtime each have their own types.
         raise PairsightError(
             f"This model cannot be exported to ONNX ({first_line(error)}). "
@@ -79,28 +103,43 @@ def _write_graph(predictor: Predictor, path: Path) -> None:
         )
 
 
-def export_onnx(predictor: Predictor, out: Path, overwrite: bool = False) -> None:
-    """Write the model, its labels, its preprocessing and a script that needs no torch."""
-    taken = out.exists() and (not out.is_dir() or any(out.iterdir()))
-    if taken and not (overwrite and (out / MODEL).exists()):
+def _write_files(predictor: Predictor, folder: Path) -> None:
+    _write_graph(predictor, folder / MODEL)
+    names, allowed = predictor.network.vocabulary.names, predictor.allowed
+    kept = zip(predictor.bank.pairs[allowed], predictor.seen[allowed], strict=True)
+    labels = [{"attribute": names(p)[0], "object": names(p)[1], "seen": bool(s)} for p, s in kept]
+    write_json(folder / "labels.json", labels)
+    write_json(folder / _PREPROCESSING, asdict(predictor.network.tower.preprocessing))
+    shutil.copyfile(photos.__file__, folder / "photos.py")
+    shutil.copyfile(Path(__file__).with_name("predict.py.txt"), folder / "predict.py")
+
+
+def check_export_folder(out: Path, overwrite: bool, inputs: Sequence[Path | None] = ()) -> None:
+    """Refuse a folder that is not new, empty or, with `overwrite`, an earlier export."""
+    for name, start in _STARTS.items():
+        check_output(out / name, Output("export", "--out", starts_like(start)), inputs)
+    place = out.resolve()
+    taken = place.exists() and any(place.iterdir())
+    if taken and not (overwrite and (place / _PREPROCESSING).exists()):
         raise InputError(
             f"{out}: is not empty. Choose a new --out folder or, if it holds an earlier export, "
             "pass --overwrite."
         )
-    out.resolve().parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export.", dir=out.resolve().parent) as name:
-        staging, names = Path(name), predictor.network.vocabulary.names
-        _write_graph(predictor, staging / MODEL)
-        kept = zip(
-            predictor.bank.pairs[predictor.allowed], predictor.seen[predictor.allowed], strict=True
-        )
-        labels = [
-            {"attribute": names(p)[0], "object": names(p)[1], "seen": bool(s)} for p, s in kept
-        ]
-        write_json(staging / "labels.json", labels)
-        write_json(staging / "preprocessing.json", asdict(predictor.network.tower.preprocessing))
-        shutil.copyfile(photos.__file__, staging / "photos.py")
-        shutil.copyfile(Path(__file__).with_name("predict.py.txt"), staging / "predict.py")
-        out.mkdir(exist_ok=True)
-        for file in staging.iterdir():
-            file.replace(out / file.name)
+
+
+def export_onnx(predictor: Predictor, out: Path, overwrite: bool = False) -> None:
+    """Write the model, its labels, its preprocessing and a script that needs no torch."""
+    check_export_folder(out, overwrite)
+    place, contents = out.resolve(), [*_STARTS, f"{MODEL}.data", f".*{PARTIAL_SUFFIX}"]
+    try:
+        with staging_folder(place.parent, "export", contents) as staging:
+            _write_files(predictor, staging)
+            place.mkdir(exist_ok=True)
+            # The file that marks an export goes first, so a half-moved one can be overwritten.
+            for file in sorted(staging.iterdir(), key=lambda file: file.name != _PREPROCESSING):
+                file.replace(place / file.name)
+    except OSError as error:
+        raise PairsightError(
+            f"{out}: cannot be written ({error.strerror or error}). "
+            "Free some disk space or choose an --out that you can write to."
+        ) from error
