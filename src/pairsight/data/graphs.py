@@ -14,7 +14,7 @@ Edge = tuple[Hashable, Hashable]
 def _numbered(edges: Iterable[Edge]) -> tuple[dict[Hashable, int], Indices]:
     numbers: dict[Hashable, int] = {}
     ends = [numbers.setdefault(node, len(numbers)) for edge in edges for node in edge]
-    return numbers, np.array(ends, dtype=np.int32).reshape(-1, 2)
+    return numbers, np.array(ends, dtype=np.int64).reshape(-1, 2)
 
 
 def _graph(ends: Indices, nodes: int) -> csr_array:
