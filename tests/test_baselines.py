@@ -214,7 +214,21 @@ def test_protoprop_equals_dense_symmetric_propagation(parts):
     nodes = torch.cat([*(head.prototypes for head in method.heads), torch.zeros(len(SEEN), 24)])
     expected = method.second(links @ method.first(links @ nodes))[8:]
     torch.testing.assert_close(method.embed_pairs({}, method.seen_pairs), expected)
-    assert normalised_hsic(nodes, nodes) == pytest.approx(1)
+
+
+def test_normalised_hsic_equals_the_trace_formula_and_sees_a_curve():
+    torch.manual_seed(0)
+    x, unrelated = torch.randn(2, 200, 1, dtype=torch.float64)
+    centring = torch.eye(200, dtype=torch.float64) - 1 / 200
+
+    def hsic(*both):
+        distances = [(values - values.T).square() for values in both]
+        first, second = (torch.exp(-d / (2 * d.median() ** 2)) for d in distances)
+        return (first @ centring @ second @ centring).trace()
+
+    expected = hsic(x, x**2) / (hsic(x, x) * hsic(x**2, x**2)).sqrt()
+    torch.testing.assert_close(normalised_hsic(x, x**2), expected)
+    assert normalised_hsic(x, unrelated) < 0.1 < 0.3 < normalised_hsic(x, x**2)
 
 
 @torch.no_grad()

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from pairsight.core.devices import Workers
 from pairsight.data.batches import plan_epoch
 from pairsight.features.images import ImageSet
 from pairsight.methods.registry import METHODS
+from pairsight.model.embedding import embed_set
+from pairsight.model.network import Network
 from pairsight.scoring import bank as scoring
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.training.steps import BatchRunner
@@ -25,13 +28,27 @@ pytestmark = pytest.mark.parametrize(
 
 
 @pytest.fixture(scope="module")
-def trained(train_tiny, tmp_path_factory):
+def in_memory():
+    """Each method's network as training left it. What `train` returns is read from the disk."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def trained(train_tiny, in_memory, tmp_path_factory):
     rows = draw_diagonal_set(tmp_path_factory.mktemp("diagonal") / "images")
     # CoOp's prefix acts only through the frozen tower, and needs more and smaller steps.
     changes = {"coop": {"training.epochs": 40, "training.learning_rate": 0.001}}
-    return cache(
-        lambda name: train_tiny(tmp_path_factory.mktemp("run"), name, changes.get(name), data=rows)
-    )
+
+    @cache
+    def train(name):
+        with patch.object(
+            Network, "trained_state", autospec=True, side_effect=Network.trained_state
+        ) as saving:
+            model = train_tiny(tmp_path_factory.mktemp("run"), name, changes.get(name), data=rows)
+        in_memory[name] = saving.call_args.args[0]
+        return model
+
+    return train
 
 
 def test_it_learns_unseen_pairs(trained, name):
@@ -71,13 +88,16 @@ def test_scores_do_not_depend_on_block_size(trained, name, monkeypatch):
     torch.testing.assert_close(pieced, whole, atol=1e-5 * whole.abs().max(), rtol=0)
 
 
-def test_a_moved_run_scores_as_it_did_in_training(trained, name, tmp_path, toy_records):
+def test_a_moved_run_scores_as_it_did_in_training(trained, in_memory, name, tmp_path):
     model = trained(name)
     moved = pairsight.load(shutil.copytree(model.folder.path, tmp_path / "moved"))
     kept = model.folder.read_history()[model.manifest.best_epoch - 1]["validation"]
-    if model.manifest.mix is None:
-        assert moved.evaluate("val").best_hm_bias == pytest.approx(kept["best_hm_bias"], abs=1e-5)
-    else:
-        assert moved.network.method.mix.tolist() == list(model.manifest.mix.values())
-    paths = [record.path for record in toy_records[::40]]
-    assert moved.predict(paths, top_k=3) == model.predict(paths, top_k=3)
+    kept = model.manifest.mixed_validation or kept
+    assert moved.evaluate("val").best_hm_bias == pytest.approx(kept["best_hm_bias"], abs=1e-5)
+
+    assessment, network, workers = moved.assess("test", "open"), in_memory[name], moved.workers
+    bank = PrototypeBank(network.method, assessment.bank.pairs)
+    images = embed_set(bank, ImageSet(assessment.data.records, network.tower, workers), workers)
+    ((_, in_training),) = bank.rows(images)
+    ((_, reloaded),) = assessment.bank.rows(assessment.images)
+    torch.testing.assert_close(reloaded, in_training)

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 import pairsight
+from pairsight.backbones.word_vectors import word_vectors
 from pairsight.metrics import evaluate_scores
 from pairsight.nn.feasibility import feasibility_scores
 from pairsight.scoring.calibration import calibration_error, fit_calibration
@@ -158,10 +160,25 @@ def test_feasibility_against_slow_loops(trained):
     assert choose_threshold(*arguments, least_kept=1) == scores.min() < choose_threshold(*arguments)
 
 
-def test_a_run_stores_its_feasibility_filter(train_tiny, models, tmp_path):
+def test_a_run_stores_the_feasibility_of_its_words(train_tiny, models, tmp_path):
     model = train_tiny(tmp_path, changes={"feasibility.words": [models["bert"]]}, epochs=1)
-    assert model.feasible[model.vocabulary.codes(model.vocabulary.seen_pairs)].all()
-    assert model.evaluate("test", "open").candidates == model.feasible.sum()
+    vocabulary = model.vocabulary
+    vectors = word_vectors([models["bert"]], [*vocabulary.attributes, *vocabulary.objects])
+    expected = feasibility_scores(*vectors.split(4), torch.from_numpy(vocabulary.seen_pairs))
+    torch.testing.assert_close(load_file(tmp_path / "feasibility.safetensors")["scores"], expected)
+
+
+def test_a_stored_feasibility_filter_removes_pairs(train_tiny, trained, toy_records, tmp_path):
+    data = trained().folder.read_images(trained().manifest)
+    real = {*data.pairs("train"), *data.pairs("val")}
+    rows = [f"{a},{o},{int((a, o) in real)}" for a, o in data.all_pairs()]
+    (tmp_path / "scores.csv").write_text("\n".join(["attribute,object,score", *rows]))
+    # A model that has barely learned mistakes real pairs for the others, so filtering pays.
+    changes = {"feasibility.table": str(tmp_path / "scores.csv"), "training.learning_rate": 3e-4}
+    model = train_tiny(tmp_path / "run", changes=changes, epochs=1)
+    assert model.evaluate("val", "open").candidates == len(real) < 16
+    (result,) = model.predict(toy_records[0].path, top_k=16)
+    assert {(p.attribute, p.object) for p in result.predictions} == real
 
 
 def test_zero_shot_gives_clips_own_probabilities(models, toy_records, tmp_path, command):
