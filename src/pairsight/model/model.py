@@ -1,33 +1,19 @@
 """A trained model, as Python programs use it."""
 
 import os
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 
-from PIL import Image
-
-from pairsight.core.errors import InputError
 from pairsight.core.photos import Photo
-from pairsight.core.vocabulary import NamedPair
 from pairsight.data.dataset import DataSettings
 from pairsight.data.image_files import image_paths
-from pairsight.data.name_lists import read_pairs
 from pairsight.data.sources import Source
 from pairsight.model.assessment import Assessment, Evaluation
 from pairsight.model.held_out import held_out_data
 from pairsight.model.predictor import ImageResult, Predictor
+from pairsight.model.requests import Pairs, PathLike, allowed_pairs, each_photo, known_concept
 from pairsight.model.search import SearchResult, search
 from pairsight.model.stored_run import StoredRun
 from pairsight.recipes.resolving import Overrides
-
-PathLike = str | os.PathLike[str]
-Pairs = PathLike | Iterable[NamedPair]
-
-
-def _each_photo(images: Photo | Iterable[Photo]) -> Iterator[Photo]:
-    single = isinstance(images, str | os.PathLike | bytes | Image.Image)
-    for image in [images] if single else images:  # type: ignore[union-attr]
-        yield from image_paths(image) if isinstance(image, str | os.PathLike) else [image]  # type: ignore[misc]
 
 
 class Model(StoredRun):
@@ -39,20 +25,8 @@ class Model(StoredRun):
         self, pairs: Pairs | None = None, attribute: str | None = None, object: str | None = None
     ) -> Predictor:
         """Return a predictor for some candidates. The arguments are `predict`'s."""
-        vocabulary, allowed, known = self.vocabulary, None, None
-        if isinstance(pairs, str | os.PathLike):
-            allowed = read_pairs(Path(pairs), vocabulary)
-        elif pairs is not None:
-            allowed = vocabulary.union(vocabulary.encode(pairs))
-            if not len(allowed):
-                raise InputError("The list of allowed pairs is empty. Name at least one.")
-        if attribute is not None and object is not None:
-            raise InputError(
-                "With both the attribute and the object fixed, nothing is left to name."
-            )
-        for kind, name in (("attribute", attribute), ("object", object)):
-            if name is not None:
-                known = kind, vocabulary.index(kind, name)
+        allowed = allowed_pairs(self.vocabulary, pairs)
+        known = known_concept(self.vocabulary, attribute, object)
         key = None if allowed is None else allowed.tobytes(), known
         latest = self._latest
         if latest is None or latest[0] != key:
@@ -80,7 +54,7 @@ class Model(StoredRun):
             min_probability: Mark a result `unsure` if its best probability is lower.
         """
         predictor = self.predictor(pairs, attribute, object)
-        return list(predictor.stream(_each_photo(images), top_k, min_probability))
+        return list(predictor.stream(each_photo(images), top_k, min_probability))
 
     def assess(
         self,

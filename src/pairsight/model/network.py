@@ -1,34 +1,27 @@
 """An image tower and a method, built from a recipe."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from pairsight.backbones.adapter_mixture import AdapterMixture
-from pairsight.backbones.image_tower import ImageTower
 from pairsight.backbones.text_tower import TextTower
-from pairsight.backbones.weights import Weights, find_weights, trained_state
+from pairsight.backbones.weights import trained_state
 from pairsight.backbones.word_vectors import phrases_for, to_width, word_vectors
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.methods.interface import Context
+from pairsight.model.mix import arranged_mix
+from pairsight.model.needs import needs_of
+from pairsight.model.pretrained import Pin, PretrainedModels
 from pairsight.recipes.schema import Recipe
 
-Pins = Mapping[str, Mapping[str, str | None]]
+_MIX = "method.mix"
+Pins = Mapping[str, Pin]
 """For "image" and "text": the name, revision and fingerprint of the pretrained weights."""
-
-
-def _pinned_weights(name: str, pin: Mapping[str, str | None] | None) -> Weights:
-    weights = find_weights(name, pin["revision"] if pin and pin["name"] == name else None)
-    if pin and weights.fingerprint != pin["fingerprint"]:
-        raise InputError(
-            f"{name}: these are not the weights that the run was trained on ({pin['name']}). "
-            "Restore them, or point to a copy with --set backbone.name=DIR or --set text.name=DIR."
-        )
-    return weights
 
 
 class Network(nn.Module):
@@ -40,15 +33,17 @@ class Network(nn.Module):
         vocabulary: Vocabulary,
         pins: Pins | None = None,
         candidates: Indices | None = None,
+        models: PretrainedModels | None = None,
     ) -> None:
         """`candidates` reach only a method that needs them. By default they are the seen pairs."""
         super().__init__()
         self.vocabulary = vocabulary
-        self.needs = recipe.method_type.needs(recipe.method_settings)
-        weights = {"image": _pinned_weights(recipe.backbone.name, (pins or {}).get("image"))}
-        self.tower = ImageTower(
-            weights["image"], recipe.backbone, self.needs.tokens, self.needs.upper_blocks
-        )
+        self.needs = needs_of(recipe)
+        models = models or PretrainedModels()
+        weights = {"image": models.weights(recipe.backbone.name, (pins or {}).get("image"))}
+        self.tower = models.image_tower(recipe.backbone, self.needs)
+        if self.needs.upper_blocks:
+            models.give_up_tower()  # The method attaches its own parts to it.
         is_clip = weights["image"].config.get("model_type") == "clip"
         text_tower = None
         if self.needs.text_tower:
@@ -60,7 +55,7 @@ class Network(nn.Module):
                 )
             weights["text"] = weights["image"]
             if recipe.text.name is not None:
-                weights["text"] = _pinned_weights(recipe.text.name, (pins or {}).get("text"))
+                weights["text"] = models.weights(recipe.text.name, (pins or {}).get("text"))
             text_tower = TextTower(weights["text"], recipe.text)
         self.pins: Pins = {
             role: {"name": w.name, "revision": w.revision, "fingerprint": w.fingerprint}
@@ -113,6 +108,35 @@ class Network(nn.Module):
             name: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
             for name, value in trained_state(self).items()
         }
+
+    @property
+    def mix_terms(self) -> list[str] | None:
+        """The names of the terms in the method's `mix`, if it has one."""
+        mixing = self.method.mixing()
+        return None if mixing is None else list(mixing.terms)
+
+    def set_mix(self, weights: Mapping[str, float], source: object) -> None:
+        """Set the method's `mix` by its terms' names. A term that is not named gets 0."""
+        mix = self.method.mix
+        mix.copy_(arranged_mix(weights, self.mix_terms or (), torch.zeros_like(mix), source))
+
+    def with_current_mix(
+        self,
+        state: Mapping[str, Tensor],
+        terms: Sequence[str] | None,
+        source: object,
+        finished: bool,
+    ) -> dict[str, Tensor]:
+        """Rearrange a stored state whose mix had these terms.
+
+        A new term gets 0 in a finished model, and otherwise the weight that it has now.
+        """
+        own = self.mix_terms
+        if terms is None or own is None or _MIX not in state or len(terms) != len(state[_MIX]):
+            return dict(state)
+        stored, now = dict(zip(terms, state[_MIX].tolist(), strict=True)), self.method.mix.cpu()
+        otherwise = torch.zeros_like(now) if finished else now
+        return {**state, _MIX: arranged_mix(stored, own, otherwise, source)}
 
     def load_trained_state(self, state: Mapping[str, Tensor], source: object) -> None:
         """Load what `trained_state` returned."""

@@ -10,64 +10,52 @@ from numpy.typing import NDArray
 
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
-from pairsight.core.settings import Fact
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.model.network import Network
+from pairsight.model.opened_run import OpenedRun
 from pairsight.model.predictor import Predictor
-from pairsight.recipes.resolving import Overrides, flattened, load_recipe
-from pairsight.recipes.schema import Recipe
+from pairsight.model.pretrained import PretrainedModels
+from pairsight.recipes.resolving import Overrides
 from pairsight.runs import folder as files
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.scoring.calibration import Calibration
 from pairsight.scoring.candidates import KINDS, ValidationSample, calibrate
 
-_FREE_SETTINGS = Recipe.keys_with(Fact.FREE_AFTER_TRAINING)
 
-
-class StoredRun:
-    """Opens a run folder. Weights are loaded when they are first needed."""
+class StoredRun(OpenedRun):
+    """An opened run's networks, which are loaded when they are first needed."""
 
     def __init__(
-        self, run: str | os.PathLike[str], overrides: Overrides | None = None, device: str = "auto"
+        self,
+        run: str | os.PathLike[str],
+        overrides: Overrides | None = None,
+        device: str = "auto",
+        *,
+        models: PretrainedModels | None = None,
     ) -> None:
-        self.folder = files.RunFolder(run)
-        self.manifest = self.folder.read_manifest()
-        if self.manifest.status != "finished":
-            raise InputError(
-                f"{self.folder.path}: training has not finished. "
-                "Run the same `pairsight train` command with --resume."
-            )
-        stored = self.folder.read_recipe()
-        self.recipe = load_recipe(stored, overrides)
-        before, after = flattened(stored.to_tables()), flattened(self.recipe.to_tables())
-        changed = {key for key in after if before.get(key) != after[key]} - set(_FREE_SETTINGS)
-        scoring = [f"method.{name}" for name in stored.method_type.scoring_settings]
-        if fixed := sorted(changed - set(scoring)):
-            raise InputError(
-                f"{fixed[0]} cannot change after training. "
-                f"These can: {', '.join([*scoring, *_FREE_SETTINGS])}."
-            )
-        self._rescored = bool(changed)
-        self.vocabulary = self.folder.read_vocabulary()
-        self.workers = Workers(device, "fp32" if stored.training.precision == "fp32" else "auto")
+        """`models` are those that training has loaded already."""
+        super().__init__(run, overrides)
+        precision = self.recipe.training.precision
+        self.workers = Workers(device, "fp32" if precision == "fp32" else "auto")
+        self._models = models or PretrainedModels()
 
     def _load(self, vocabulary: Vocabulary, name: str) -> Network:
-        state, _ = self.folder.read_tensors(name, self.manifest)
-        candidates = np.array(self.manifest.candidates) if self.manifest.candidates else None
+        manifest, source = self.manifest, self.folder.path / name
+        state, terms = self.folder.read_weights(name, manifest)
+        candidates = np.array(manifest.candidates) if manifest.candidates else None
         with torch.random.fork_rng(devices=[]):
-            network = Network(self.recipe, vocabulary, self.manifest.pretrained, candidates)
-        network.load_trained_state(state, self.folder.path / name)
+            network = Network(
+                self.recipe, vocabulary, manifest.pretrained, candidates, self._models
+            )
+        self._models.give_up_tower()  # The first model and the refitted one are used side by side.
+        state = network.with_current_mix(state, terms, source, finished=True)
+        network.load_trained_state(state, source)
         return network.place(self.workers)
 
     @cached_property
     def network(self) -> Network:
         """The model that validation and test describe."""
         return self._load(self.vocabulary, files.WEIGHTS)
-
-    @property
-    def is_refitted(self) -> bool:
-        """Whether predictions come from a second model, trained on all the rows."""
-        return self.manifest.refit_seen is not None
 
     @cached_property
     def deployed(self) -> Network:
@@ -94,7 +82,7 @@ class StoredRun:
         self, pairs: Indices | None = None, known: str | None = None
     ) -> Calibration:
         """Return the calibration for a list of candidates, or for the open world."""
-        usual = pairs is None and known is None and not self._rescored
+        usual = pairs is None and known is None and not self.is_rescored
         if usual or files.VALIDATION not in self.manifest.checksums:
             return self.folder.read_calibration()
         tensors, _ = self.folder.read_tensors(files.VALIDATION, self.manifest)

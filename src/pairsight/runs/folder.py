@@ -5,22 +5,22 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import safetensors
 import safetensors.torch
-from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from pairsight.core.errors import InputError, first_line
 from pairsight.core.files import file_digest, write_bytes, write_json, write_text
-from pairsight.core.vocabulary import NamedPair, Vocabulary
+from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.dataset import Dataset, Record
 from pairsight.recipes.resolving import read_toml
 from pairsight.recipes.schema import Recipe, parse_recipe
+from pairsight.runs.manifest import Manifest
+from pairsight.runs.migrations import FORMAT_VERSION, migrated_manifest, migrated_recipe
 from pairsight.scoring.calibration import Calibration
 
-FORMAT_VERSION = 1
 MANIFEST = "run.json"
 RECIPE = "recipe.toml"
 VOCABULARY = "vocabulary.json"
@@ -37,31 +37,6 @@ OWN_FILES = (
     *(REPORT, CHECKPOINT, WEIGHTS, REFIT_WEIGHTS, VALIDATION, FEASIBILITY, CALIBRATION),
     *(HISTORY, IMAGES, VOCABULARY, RECIPE, MANIFEST),
 )
-
-
-class Manifest(BaseModel):
-    """`run.json`. It is written first when a run starts, and last when it ends."""
-
-    format_version: int = FORMAT_VERSION
-    pairsight_version: str
-    status: Literal["starting", "training", "finished"] = "starting"
-    requested: dict[str, Any] = {}
-    """The recipe before it was fitted to the data, which a resumed run must ask for again."""
-    pretrained: dict[str, dict[str, str | None]] = {}
-    data_source: str | None = None
-    data_fingerprint: str | None = None
-    listed_pairs: dict[str, list[NamedPair]] | None = None
-    candidates: list[tuple[int, int]] | None = None
-    """The pairs that the method was told of, if it needs them."""
-    best_epoch: int = 0
-    mix: dict[str, float] | None = None
-    """The weights of the score's terms, for a method that has them fitted."""
-    mixed_validation: dict[str, Any] | None = None
-    """The validation figures with those weights. The history's are from before the fit."""
-    seconds: float = 0.0
-    refit_seen: list[tuple[int, int]] | None = None
-    feasibility_threshold: float | None = None
-    checksums: dict[str, str] = {}
 
 
 class RunFolder:
@@ -106,9 +81,11 @@ class RunFolder:
                 f"{self.path}: was written by a newer pairsight, in format {version}; this one "
                 f"reads up to {FORMAT_VERSION}. Upgrade pairsight."
             )
+        if not isinstance(version, int) or version < 1:
+            raise self._damaged(MANIFEST, "it names no format")
         try:
-            return Manifest.model_validate(content)
-        except ValidationError as error:
+            return Manifest.model_validate(migrated_manifest(content, version))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise self._damaged(MANIFEST, first_line(error)) from error
 
     def write_manifest(self, manifest: Manifest) -> None:
@@ -118,11 +95,14 @@ class RunFolder:
             manifest.checksums = {name: file_digest(self.path / name).hex() for name in names}
         write_json(self.path / MANIFEST, manifest.model_dump(mode="json"))
 
-    def read_recipe(self) -> Recipe:
+    def read_recipe(self, manifest: Manifest | None = None) -> Recipe:
         """Read the recipe as it was resolved."""
         if not self.has(RECIPE):
             raise self._damaged(RECIPE, "no such file")
-        return parse_recipe(read_toml(self.path / RECIPE), str(self.path / RECIPE))
+        version = (manifest or self.read_manifest()).first_format
+        return parse_recipe(
+            migrated_recipe(read_toml(self.path / RECIPE), version), str(self.path / RECIPE)
+        )
 
     def write_recipe(self, recipe: Recipe) -> None:
         """Write the resolved recipe."""
@@ -205,3 +185,17 @@ class RunFolder:
         """Write a tensor file."""
         packed = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
         write_bytes(self.path / name, safetensors.torch.save(packed, metadata))
+
+    def read_weights(
+        self, name: str, manifest: Manifest
+    ) -> tuple[dict[str, Tensor], list[str] | None]:
+        """Read a model's weights, and the names of the terms in its mix."""
+        state, metadata = self.read_tensors(name, manifest)
+        named = metadata.get("mix_terms")
+        return state, json.loads(named) if named else manifest.unnamed_mix_terms
+
+    def write_weights(
+        self, name: str, state: Mapping[str, Tensor], mix_terms: list[str] | None
+    ) -> None:
+        """Write a model's weights, with the names of the terms in its mix."""
+        self.write_tensors(name, state, {"mix_terms": json.dumps(mix_terms)} if mix_terms else None)

@@ -12,12 +12,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from pairsight.backbones.backdrop import subject_share
 from pairsight.backbones.image_tower import ImageTower
 from pairsight.backbones.settings import BackboneSettings
-from pairsight.backbones.weights import find_weights
 from pairsight.core.console import say
 from pairsight.data.dataset import Record
 from pairsight.features.extraction import decode
+from pairsight.model.needs import needs_of
+from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.schema import Recipe
-from pairsight.training.preparation import usual_size
+from pairsight.training.photo_shape import usual_size
 
 _NOMINAL_FLOPS = {"cpu": 110e9, "mps": 1e12, "cuda": 4e12}
 PASSES_TO_TRAIN = 3
@@ -39,8 +40,13 @@ def training_passes(
 
 def _operations(tower: ImageTower) -> float:
     """Count one image's forward pass."""
+    # The counter hooks onto whatever needs a gradient, which fails where none is recorded.
+    tuned = [parameter for parameter in tower.parameters() if parameter.requires_grad]
+    tower.requires_grad_(False)
     with FlopCounterMode(display=False) as counter:
         tower.frozen(tower.blank(), ["pooled"])
+    for parameter in tuned:
+        parameter.requires_grad_(True)
     return counter.get_total_flops()
 
 
@@ -58,7 +64,13 @@ def _area_without_backdrop(
     return None
 
 
-def fit_budget(recipe: Recipe, training: list[Record], images: int, device: str) -> Recipe:
+def fit_budget(
+    recipe: Recipe,
+    training: list[Record],
+    images: int,
+    device: str,
+    models: PretrainedModels | None = None,
+) -> Recipe:
     """Take the largest area that the budget allows, then as many tuned blocks as it still does."""
     asked, budget = recipe.backbone, recipe.budget
     if "auto" not in (asked.area, asked.patches, asked.tune):
@@ -66,7 +78,8 @@ def fit_budget(recipe: Recipe, training: list[Record], images: int, device: str)
     if asked.patches == "auto":
         asked = asked.model_copy(update={"patches": 0})
     frozen = asked.model_copy(update={"tune": "none", "tuned_blocks": 0})
-    tower = ImageTower(find_weights(asked.name), frozen)
+    chosen = frozen if asked.tune == "auto" else asked
+    tower = (models or PretrainedModels()).image_tower(chosen, needs_of(recipe))
     allowed = 60 * budget.minutes * _NOMINAL_FLOPS.get(device, _NOMINAL_FLOPS["cuda"])
 
     def fits(backbone: BackboneSettings) -> bool:
@@ -74,7 +87,6 @@ def fit_budget(recipe: Recipe, training: list[Record], images: int, device: str)
         passes = images + training_passes(backbone, tower.depth, *sizes)
         return passes * _operations(tower) <= allowed
 
-    chosen = frozen if asked.tune == "auto" else asked
     areas = sorted(budget.areas, reverse=True) if asked.area == "auto" else [asked.area]
     # If nothing fits, the loop ends at the smallest.
     for area in areas:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from pairsight.core.errors import InputError
-from pairsight.runs.folder import CHECKPOINT, RunFolder
+from pairsight.runs.folder import CHECKPOINT, Manifest, RunFolder
 from pairsight.training.selection import Selection
 
 
@@ -33,6 +33,8 @@ class Position:
     history: list[dict[str, Any]] = field(default_factory=list)
     selection: Selection = field(default_factory=Selection)
     scaler: dict[str, Any] = field(default_factory=dict)
+    mix_terms: list[str] | None = None
+    """The names of the terms in the mix of the weights that are stored with it."""
 
 
 @dataclass
@@ -62,7 +64,7 @@ def write_checkpoint(folder: RunFolder, checkpoint: Checkpoint) -> None:
     folder.write_tensors(CHECKPOINT, tensors, metadata)
 
 
-def read_checkpoint(folder: RunFolder) -> Checkpoint | None:
+def read_checkpoint(folder: RunFolder, manifest: Manifest | None = None) -> Checkpoint | None:
     """Return the run's checkpoint, if it has one."""
     if not folder.has(CHECKPOINT):
         return None
@@ -78,5 +80,7 @@ def read_checkpoint(folder: RunFolder) -> Checkpoint | None:
         parts[part][key] = value
     values = json.loads(metadata["position"])
     position = Position(**(values | {"selection": Selection(**values["selection"])}))
+    if position.mix_terms is None:
+        position.mix_terms = (manifest or folder.read_manifest()).unnamed_mix_terms
     weights, best = parts.pop("weights", {}), parts.pop("best", {})
     return Checkpoint(position, weights, best, {int(n): state for n, state in parts.items()})

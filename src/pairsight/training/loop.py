@@ -15,7 +15,7 @@ from pairsight.core.parallel import chunks
 from pairsight.data.batches import BatchPlan, batch_count, plan_epoch
 from pairsight.metrics import Metrics
 from pairsight.recipes.schema import Recipe
-from pairsight.runs.folder import RunFolder
+from pairsight.runs.folder import CHECKPOINT, RunFolder
 from pairsight.runs.ownership import TENSORBOARD
 from pairsight.training.checkpoint import Checkpoint, Position, write_checkpoint
 from pairsight.training.optimisation import build_optimiser, rate_factor
@@ -58,8 +58,12 @@ class Trainer:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Go on from a checkpoint."""
-        self.network.load_trained_state(checkpoint.weights, self.folder.path)
-        self.position, self.best = checkpoint.position, checkpoint.best
+        self.position, source = checkpoint.position, self.folder.path / CHECKPOINT
+        weights, self.best = (
+            self.network.with_current_mix(state, self.position.mix_terms, source, finished=False)
+            for state in (checkpoint.weights, checkpoint.best)
+        )
+        self.network.load_trained_state(weights, source)
         if self.optimiser is not None:
             groups = self.optimiser.state_dict()["param_groups"]
             self.optimiser.load_state_dict({"state": checkpoint.optimiser, "param_groups": groups})
@@ -77,6 +81,7 @@ class Trainer:
         self._tick()
         if self.workers.is_main:
             self.position.scaler = self.scaler.state_dict()
+            self.position.mix_terms = self.network.mix_terms
             state = self.optimiser.state_dict()["state"] if self.optimiser else {}
             weights = self.network.trained_state()
             write_checkpoint(self.folder, Checkpoint(self.position, weights, self.best, state))

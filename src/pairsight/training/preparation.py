@@ -7,16 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from pairsight.core.console import progress, say
+from pairsight.core.console import progress
 from pairsight.core.devices import Workers
-from pairsight.core.photos import upright_size
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.data.dataset import SPLITS, UNUSED, Dataset, Record
 from pairsight.features.images import ImageSet
 from pairsight.model.network import Network
+from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.schema import Recipe
+from pairsight.training.photo_shape import usual_size as usual_size
+from pairsight.training.settling import settle
 
-_SHAPE_SAMPLE = 200
 _STATISTICS_SAMPLE = 1024
 _PREVIEW_SAMPLE = 4096
 _SURVEY_BATCH = 1024
@@ -37,35 +38,24 @@ def data_fingerprint(data: Dataset) -> str:
     return digest.hexdigest()[:32]
 
 
-def usual_size(records: list[Record], area: int, stride: int) -> tuple[int, int]:
-    """Return the (height, width) of about this area that has the photos' median shape."""
-    sample = records[:: math.ceil(len(records) / _SHAPE_SAMPLE)]
-    sizes = [upright_size(record.path) for record in sample]
-    aspect = float(np.clip(np.median([width / height for width, height in sizes]), 0.4, 2.5))
-    height, width = math.sqrt(area / aspect), math.sqrt(area * aspect)
-    return max(round(height / stride), 1) * stride, max(round(width / stride), 1) * stride
+def seeded_network(
+    recipe: Recipe,
+    vocabulary: Vocabulary,
+    models: PretrainedModels,
+    candidates: Indices | None = None,
+) -> Network:
+    """Return the untrained network of a settled recipe, which its seed decides."""
+    torch.manual_seed(recipe.seed)
+    return Network(recipe, vocabulary, candidates=candidates, models=models)
 
 
 def build_network(
     recipe: Recipe, vocabulary: Vocabulary, records: list[Record], candidates: Indices | None = None
 ) -> tuple[Network, Recipe]:
-    """Return a seeded network, and the recipe with the input size filled in."""
-    torch.manual_seed(recipe.seed)
-    network = Network(recipe, vocabulary, candidates=candidates)
-    tower = network.tower
-    if recipe.backbone.size == "auto" and not tower.encoder.takes_any_size:
-        say(f"{tower.weights.name} has a fixed input size, which is used.")
-    elif recipe.backbone.size == "auto" and records:
-        assert recipe.backbone.area != "auto", "the budget settles the area first"
-        tower.resize(*usual_size(records, recipe.backbone.area, tower.encoder.stride))
-    if recipe.backbone.pooled_blocks > tower.depth:
-        say(f"{tower.weights.name} offers {tower.depth} block(s) to pool, and all are used.")
-    size = tower.preprocessing.height, tower.preprocessing.width
-    backbone = recipe.backbone.model_copy(update={"name": tower.weights.name, "size": size})
-    text = recipe.text
-    if text.name is not None and "text" in network.pins:
-        text = text.model_copy(update={"name": network.pins["text"]["name"]})
-    return network, recipe.model_copy(update={"backbone": backbone, "text": text})
+    """Settle a recipe for these records on a CPU. Return its seeded network, and that recipe."""
+    models = PretrainedModels()
+    recipe = settle(recipe, models, records, len(records), "cpu")
+    return seeded_network(recipe, vocabulary, models, candidates), recipe
 
 
 def fit_standardisation(network: Network, images: ImageSet) -> None:

@@ -4,16 +4,20 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+import torch
+
 from pairsight.core.errors import InputError
 from pairsight.core.version import __version__
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.name_lists import read_names
 from pairsight.model.model import Model
+from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.resolving import load_recipe
 from pairsight.runs import folder as files
 from pairsight.runs import ownership
 from pairsight.scoring.calibration import Calibration
-from pairsight.training.preparation import build_network
+from pairsight.training.preparation import seeded_network
+from pairsight.training.settling import settle
 
 Names = str | os.PathLike[str] | Iterable[str]
 
@@ -39,10 +43,12 @@ def zero_shot(
     """
     vocabulary = Vocabulary(_names(attributes), _names(objects), ())
     requested = load_recipe("clip", {"backbone.name": backbone} if backbone else None)
-    folder = files.RunFolder(out)
+    folder, models = files.RunFolder(out), PretrainedModels()
     with ownership.sole_writer(folder):
         ownership.earlier_run(folder, resume=False, overwrite=overwrite)
-        network, recipe = build_network(requested, vocabulary, [])
+        with torch.random.fork_rng(devices=[]):
+            recipe = settle(requested, models, [], 0, "cpu")
+            network = seeded_network(recipe, vocabulary, models)
         manifest = files.Manifest(
             pairsight_version=__version__,
             requested=requested.to_tables(),
@@ -56,4 +62,4 @@ def zero_shot(
         folder.write_calibration(Calibration())
         manifest.status = "finished"
         folder.write_manifest(manifest)
-    return Model(out)
+    return Model(out, models=models)

@@ -1,0 +1,38 @@
+"""The schema of `run.json`."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from pairsight.core.vocabulary import NamedPair
+from pairsight.runs.migrations import FORMAT_VERSION
+
+
+class Manifest(BaseModel):
+    """`run.json`. It is written first when a run starts, and last when it ends."""
+
+    format_version: int = FORMAT_VERSION
+    first_format: int = Field(default=FORMAT_VERSION, ge=1)
+    """The format in which the run began, and in which `recipe.toml` stays if it is resumed."""
+    pairsight_version: str
+    status: Literal["starting", "training", "finished"] = "starting"
+    requested: dict[str, Any] = {}
+    """The recipe before it was fitted to the data, which a resumed run must ask for again."""
+    pretrained: dict[str, dict[str, str | None]] = {}
+    data_source: str | None = None
+    data_fingerprint: str | None = None
+    listed_pairs: dict[str, list[NamedPair]] | None = None
+    candidates: list[tuple[int, int]] | None = None
+    """The pairs that the method was told of, if it needs them."""
+    best_epoch: int = 0
+    mix: dict[str, float] | None = None
+    """The weights of the score's terms, for a method that has them fitted."""
+    unnamed_mix_terms: list[str] | None = None
+    """The terms of the mix in any tensor file that does not name its own."""
+    mixed_validation: dict[str, Any] | None = None
+    """The validation figures with those weights. The history's are from before the fit."""
+    seconds: float = 0.0
+    refit_seen: list[tuple[int, int]] | None = None
+    feasibility_threshold: float | None = None
+    checksums: dict[str, str] = {}
+    """Of the tensor files, which equal seeds make equal."""

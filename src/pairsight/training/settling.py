@@ -1,0 +1,64 @@
+"""Settling all that a recipe leaves open, once, before any network is built."""
+
+import torch
+
+from pairsight.core.console import say
+from pairsight.core.settings import Fact
+from pairsight.data.dataset import Record
+from pairsight.model.needs import needs_of
+from pairsight.model.pretrained import PretrainedModels
+from pairsight.recipes.schema import Recipe
+from pairsight.training.budget import fit_budget
+from pairsight.training.photo_shape import usual_size
+
+
+def _as_first_chosen(recipe: Recipe, earlier: Recipe) -> Recipe:
+    chosen = {key: getattr(earlier.backbone, key) for key in recipe.backbone.keys_with(Fact.FITTED)}
+    return recipe.model_copy(update={"backbone": recipe.backbone.model_copy(update=chosen)})
+
+
+def _with_size_and_names(
+    recipe: Recipe, models: PretrainedModels, training: list[Record]
+) -> Recipe:
+    needs, backbone, text = needs_of(recipe), recipe.backbone, recipe.text
+    tower = models.image_tower(backbone, needs)
+    size = tower.preprocessing.height, tower.preprocessing.width
+    if backbone.size == "auto" and not tower.encoder.takes_any_size:
+        say(f"{tower.weights.name} has a fixed input size, which is used.")
+    elif backbone.size == "auto" and training:
+        assert backbone.area != "auto", "the budget settles the area first"
+        size = usual_size(training, backbone.area, tower.encoder.stride)
+    if backbone.pooled_blocks > tower.depth:
+        say(f"{tower.weights.name} offers {tower.depth} block(s) to pool, and all are used.")
+    backbone = backbone.model_copy(update={"name": tower.weights.name, "size": size})
+    if text.name is not None and needs.text_tower:
+        text = text.model_copy(update={"name": models.weights(text.name).name})
+    return recipe.model_copy(update={"backbone": backbone, "text": text})
+
+
+def settle(
+    recipe: Recipe,
+    models: PretrainedModels,
+    training: list[Record],
+    images: int,
+    device: str,
+    earlier: Recipe | None = None,
+) -> Recipe:
+    """Return the recipe with no "auto" left in its backbone, an input size and full model names.
+
+    Args:
+        recipe: As it was requested.
+        models: Keeps what is loaded here for the run's networks.
+        training: The training records, in content order.
+        images: How many images there are in all.
+        device: The kind of device, such as "cpu".
+        earlier: The settled recipe of a run that is resumed, whose choices are kept.
+    """
+    # The network gets the tower that is loaded last, and its adapters start at random.
+    torch.manual_seed(recipe.seed)
+    if earlier is None:
+        recipe = fit_budget(recipe, training, images, device, models)
+    else:
+        recipe = _as_first_chosen(recipe, earlier)
+    torch.manual_seed(recipe.seed)
+    return _with_size_and_names(recipe, models, training)
