@@ -48,7 +48,7 @@ class ImageTower(nn.Module):
         super().__init__()
         self.stops = stops
         self.weights, self.settings, self.gives_tokens = weights, settings, tokens
-        self.encoder, published = load_image_encoder(weights)
+        self.encoder, published = load_image_encoder(weights, settings.handling)
         self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.preprocessing = replace(
             published,

@@ -24,6 +24,14 @@ class BackboneSettings(Settings):
     fit: Annotated[Literal["model", "crop", "stretch"], _FEATURES] = "model"
     crop_fraction: Annotated[float | None, _FEATURES] = Field(default=None, gt=0.1, le=1)
     interpolation: Annotated[Literal["model", "bilinear", "bicubic"], _FEATURES] = "model"
+    handling: Annotated[
+        Literal["published", "generic"],
+        _FEATURES,
+        _FITTED,
+        Fact.FREE_ON_RESUME,
+        Fact.NEEDS_ITS_TABLE,
+    ] = "published"
+    """With "generic", only size, crop and statistics are read. A resumed run keeps its own."""
     pooled_blocks: Annotated[NonNegativeInt, _FEATURES] = 0
     """Join the summaries of this many evenly spaced blocks. 0 takes the model's own feature."""
     top_blocks: Annotated[NonNegativeInt, _FEATURES] = 0

@@ -22,7 +22,6 @@ Photo = str | os.PathLike[str] | bytes | Image.Image
 
 MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
-_RESAMPLING = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 _ORIENTATION_TAG = 0x0112
 _TILE = 1024
 _HUGE_PIXELS = 30_000_000
@@ -173,10 +172,11 @@ class Preprocessing:
 
     height: int
     width: int
-    fit: Literal["crop", "stretch"]
+    fit: Literal["crop", "stretch", "squash"]
+    """Cut out the middle, change the photo's shape, or change its shape and then cut."""
     crop_fraction: float
-    """With "crop", the part of the resized photo's tighter side that is kept."""
-    interpolation: Literal["bilinear", "bicubic"]
+    """Unless stretching, the part of the resized photo's tighter side that is kept."""
+    interpolation: Literal["bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"]
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
@@ -191,12 +191,14 @@ class Preprocessing:
 
     def resize(self, image: Image.Image) -> Image.Image:
         """Bring an RGB image to the input size."""
-        resampling = _RESAMPLING[self.interpolation]
+        resampling = Image.Resampling[self.interpolation.upper()]
         if self.fit == "stretch":
             return image.resize((self.width, self.height), resampling)
         scale = max(self.width / image.width, self.height / image.height) / self.crop_fraction
         # Truncating, with a guard against rounding error, gives torchvision's sizes.
         width, height = int(image.width * scale + 1e-6), int(image.height * scale + 1e-6)
+        if self.fit == "squash":
+            width, height = (int(s / self.crop_fraction + 1e-6) for s in (self.width, self.height))
         left, top = round((width - self.width) / 2), round((height - self.height) / 2)
         across, down = image.width / width, image.height / height
         # Resampling only the kept part spares a panorama's worth of memory.

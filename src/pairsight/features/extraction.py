@@ -53,6 +53,8 @@ def open_stores(tower: ImageTower, taps: list[str], workers: Workers) -> dict[st
     }
     if tower.patches:
         key["patches"] = tower.patches
+    if tower.encoder.variant:
+        key["variant"] = tower.encoder.variant
     return {
         tap: FeatureStore(
             tower.weights.name,
