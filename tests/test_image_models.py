@@ -13,7 +13,9 @@ import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file
+from test_migrations import as_format_1
 
+import pairsight
 from pairsight import InputError
 from pairsight.backbones.image_encoders import load_image_encoder
 from pairsight.backbones.image_tower import PIXELS, BackboneSettings, ImageTower
@@ -142,6 +144,12 @@ def test_a_processor_that_we_cannot_follow_is_refused(tmp_path, processor, setti
     assert tower_of(tmp_path, handling="generic").width == 16
 
 
+def test_generic_handling_is_not_offered_where_it_has_no_size_to_read(tmp_path):
+    tiny.save_transformers(tmp_path, "resnet", tiny.RESNET, "Sam", {})
+    with pytest.raises(InputError, match=r"no one input size.*dinov2-small\.$"):
+        tower_of(tmp_path)
+
+
 @pytest.mark.parametrize("settings", [{"crop_mode": "border"}, {"crop_pct": 1.15}])
 def test_timms_borders_are_refused(tmp_path, settings):
     tiny.save_timm(tmp_path, "test_resnet", {}, settings)
@@ -210,3 +218,19 @@ def test_the_usual_models_keep_their_cached_features(models, tmp_path, name, set
     encoder, published = load_image_encoder(weights := find_weights(str(folder)))
     assert encoder.variant is None
     assert repr(published) == repr(load_image_encoder(weights, "generic")[1])
+
+
+def test_a_run_of_format_1_keeps_the_preprocessing_that_it_learned(folder_of, train_tiny, tmp_path):
+    changes = {"backbone.name": str(folder_of("deit")), "backbone.handling": "generic"}
+    model = train_tiny(tmp_path / "run", "linear", changes | {"backbone.fit": "model"}, epochs=1)
+    old = as_format_1(model.folder.path, tmp_path / "old")
+    for file, line in (
+        ("recipe.toml", 'handling = "generic"'),
+        ("run.json", '"handling": "generic",'),
+    ):
+        text = (old / file).read_text()
+        assert line in text
+        (old / file).write_text(text.replace(line, ""))
+    reopened = pairsight.load(old)
+    assert reopened.network.tower.preprocessing.fit == "crop"
+    assert reopened.predict(PHOTO) == model.predict(PHOTO)

@@ -41,7 +41,12 @@ def _name_the_mix(manifest: Values) -> None:
         manifest["unnamed_mix_terms"] = list(manifest["mix"])
 
 
-STEPS = {1: Step(manifest=(_name_the_mix,))}
+def _keep_generic_handling(tables: Values) -> None:
+    """Format 1 read only a backbone's size, crop and statistics, and its runs learned from that."""
+    tables.setdefault("backbone", {})["handling"] = "generic"
+
+
+STEPS = {1: Step(manifest=(_name_the_mix,), recipe=(_keep_generic_handling,))}
 """By the format that each starts from."""
 FORMAT_VERSION = max(STEPS) + 1
 
