@@ -17,6 +17,7 @@ from pairsight.data.verification import add_digests
 from pairsight.experiments.grid import Grid, load_grid, recipe_for
 from pairsight.experiments.probes import PROBES, probe_spaces
 from pairsight.experiments.published import benchmark_name, figures_for_row
+from pairsight.methods.registry import code_digest
 from pairsight.metrics import Metrics
 from pairsight.model.assessment import Assessment
 from pairsight.model.model import load
@@ -80,6 +81,8 @@ def _jobs(recipe: str, overrides: Overrides, seeds: int, data_key: str, out: Pat
     identity = trained.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
     identity["method"] = trained.method_settings.model_dump(mode="json", exclude_defaults=True)
     identity["method"]["name"] = trained.method["name"]
+    if code := code_digest(trained.method["name"]):
+        identity["code"] = code
     name = f"{method.__name__.lower()}-{_digest([identity, data_key])}"
     return [
         _Job(

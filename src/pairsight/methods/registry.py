@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from pairsight.core.errors import InputError, first_line, suggestion
+from pairsight.core.files import file_digest
 from pairsight.methods.interface import Method
 
 METHODS = {
@@ -36,6 +37,8 @@ METHODS = {
     "troika": "Troika",
 }
 _MAIN_METHODS = ("blend", "deca", "i2cd")
+_FILE_MODULE = "pairsight_method_"
+_LIBRARIES = {"pairsight", "torch", *sys.stdlib_module_names}
 
 
 def is_built_in(name: str) -> bool:
@@ -52,14 +55,15 @@ def anchored(name: str, folder: Path) -> str:
 
 
 def _run_file(path: Path) -> ModuleType:
-    name = "pairsight_method_" + hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    source = path.read_bytes()
+    name = _FILE_MODULE + hashlib.sha256(source).hexdigest()[:16]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
-        assert spec.loader is not None
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(sys.modules[name])
+            # Python's cached bytecode misses an edit that keeps the file's size and second.
+            exec(compile(source, path, "exec", dont_inherit=True), vars(sys.modules[name]))
         except BaseException:
             del sys.modules[name]
             raise
@@ -89,3 +93,18 @@ def find_method(name: str) -> type[Method]:
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise InputError(f"{name}: is not a method. Derive it from pairsight.methods.Method.")
     return found
+
+
+def code_digest(name: str) -> str | None:
+    """Digest the files that define a user's method and its base classes. Ours have no digest."""
+    if is_built_in(name):
+        return None
+    place = name.rpartition(":")[0]
+    modules = [kind.__module__ for kind in find_method(name).__mro__]
+    paths = [place] if place.endswith(".py") else []
+    for module in dict.fromkeys(modules if paths else [place, *modules]):
+        package = module.partition(".")[0]
+        if package not in _LIBRARIES and not package.startswith(_FILE_MODULE):
+            paths.append(getattr(sys.modules.get(module), "__file__", None) or "")
+    digests = (file_digest(path) for path in paths if Path(path).is_file())
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:32]

@@ -10,7 +10,6 @@ from pairsight.data.dataset import Dataset, DataSettings, Record
 from pairsight.data.sources import Source, read_data
 from pairsight.features.verified_data import verify_once
 from pairsight.model.stored_run import StoredRun
-from pairsight.runs.folder import IMAGES
 
 
 def _own_split(run: StoredRun, split: str) -> Dataset:
@@ -48,7 +47,9 @@ def _read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | 
 
 
 def _stored_records(run: StoredRun) -> list[Record]:
-    return run.folder.read_images(run.manifest).records if run.folder.has(IMAGES) else []
+    return (
+        run.folder.read_images(run.manifest).records if run.manifest.data_source is not None else []
+    )
 
 
 def _sides_from_the_run(run: StoredRun, data: Dataset, split: str) -> Dataset:

@@ -84,7 +84,7 @@ class StoredRun(OpenedRun):
         """Return the calibration for a list of candidates, or for the open world."""
         usual = pairs is None and known is None and not self.is_rescored
         if usual or files.VALIDATION not in self.manifest.checksums:
-            return self.folder.read_calibration()
+            return self.folder.read_calibration(self.manifest)
         tensors, _ = self.folder.read_tensors(files.VALIDATION, self.manifest)
         sample = ValidationSample.from_tensors(tensors, self.workers.device)
         if pairs is None:

@@ -7,7 +7,7 @@ from pairsight.nn.heads import mlp
 
 
 class ActNorm(nn.Module):
-    """y = s * (u + b). The first training batch sets s and b so as to standardise itself."""
+    """y = s * (u + b). The first finite training batch sets s and b so as to standardise itself."""
 
     started: Tensor
 
@@ -20,7 +20,7 @@ class ActNorm(nn.Module):
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Return the output and the log-determinant."""
-        if self.training and len(inputs) > 1 and not self.started:
+        if self.training and len(inputs) > 1 and not self.started and inputs.isfinite().all():
             with torch.no_grad():
                 spread = inputs.std(0)
                 self.shift.copy_(-inputs.mean(0))

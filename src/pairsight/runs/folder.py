@@ -1,8 +1,11 @@
 """A run on disk. `docs/run-folder.md` describes each file."""
 
+import hashlib
 import json
 import os
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,8 +18,8 @@ from pairsight.core.errors import InputError, first_line
 from pairsight.core.files import file_digest, write_bytes, write_json, write_text
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.dataset import Dataset, Record
-from pairsight.recipes.resolving import read_toml
 from pairsight.recipes.schema import Recipe, parse_recipe
+from pairsight.runs import consistency
 from pairsight.runs.manifest import Manifest
 from pairsight.runs.migrations import FORMAT_VERSION, migrated_manifest, migrated_recipe
 from pairsight.scoring.calibration import Calibration
@@ -33,36 +36,71 @@ FEASIBILITY = "feasibility.safetensors"
 CALIBRATION = "calibration.json"
 CHECKPOINT = "checkpoint.safetensors"
 REPORT = "report.html"
-OWN_FILES = (
-    *(REPORT, CHECKPOINT, WEIGHTS, REFIT_WEIGHTS, VALIDATION, FEASIBILITY, CALIBRATION),
-    *(HISTORY, IMAGES, VOCABULARY, RECIPE, MANIFEST),
-)
+TENSORBOARD = "tensorboard"
+ACCEPTED = ".accepted"
+"""A finished replacement, which is the run until its files are in their usual places."""
+TENSOR_FILES = (WEIGHTS, REFIT_WEIGHTS, VALIDATION, FEASIBILITY)
+TEXT_FILES = (CALIBRATION, HISTORY, IMAGES, VOCABULARY, RECIPE)
+OWN_FILES = (REPORT, CHECKPOINT, *TENSOR_FILES, *TEXT_FILES, MANIFEST)
+
+
+_FAULTS = (OSError, AttributeError, LookupError, TypeError, ValueError, safetensors.SafetensorError)
+
+
+def _own_checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
+
+
+def _json_lines(path: Path) -> list[Any]:
+    return [json.loads(row) for row in path.read_bytes().split(b"\n") if row]
 
 
 class RunFolder:
-    """Reads and atomically writes the files of one run."""
+    """Reads, checks and atomically writes the files of one run.
+
+    A reader checks its file against the manifest that it is given, or else the one on disk.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
 
+    def file(self, name: str) -> Path:
+        """Return the place from which one of the run's files is read."""
+        accepted = self.path / ACCEPTED
+        return (accepted if os.path.isdir(accepted) else self.path) / name
+
     def has(self, name: str) -> bool:
         """Whether one of the run's files exists."""
-        return os.path.isfile(self.path / name)
+        return os.path.isfile(self.file(name))
 
     def _damaged(self, name: str, cause: str) -> InputError:
         return InputError(
-            f"{self.path / name}: missing or damaged ({cause}). "
+            f"{self.file(name)}: missing or damaged ({cause}). "
             "Copy the whole run folder again, or train again with --overwrite."
         )
 
-    def _json(self, name: str, lines: bool = False) -> Any:
+    def _checksum(self, name: str) -> str:
+        return file_digest(self.file(name)).hex()
+
+    def check(self, name: str, manifest: Manifest) -> None:
+        """Require that a file exists and, if the manifest has its checksum, is unchanged."""
+        if not self.has(name):
+            raise self._damaged(name, "no such file")
+        if manifest.checksum_of(name) not in (None, found := self._checksum(name)):
+            if self.has(MANIFEST) and self.read_manifest().checksum_of(name) == found:
+                raise InputError(f"{self.path}: was replaced after it was opened. Open it again.")
+            raise self._damaged(name, "its checksum has changed")
+
+    @contextmanager
+    def _reading(self, name: str, manifest: Manifest | None = None) -> Iterator[Path]:
+        """Yield a checked file's path, and word any fault of its content as damage."""
+        if manifest is not None:
+            self.check(name, manifest)
         try:
-            text = (self.path / name).read_text(encoding="utf-8")
-            return (
-                [json.loads(row) for row in text.split("\n") if row] if lines else json.loads(text)
-            )
-        except (OSError, ValueError) as error:
-            raise self._damaged(name, first_line(error)) from error
+            yield self.file(name)
+        except _FAULTS as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+            raise self._damaged(name, cause) from error
 
     def _write_lines(self, name: str, rows: list[Any]) -> None:
         write_text(self.path / name, "".join(json.dumps(row) + "\n" for row in rows))
@@ -74,72 +112,86 @@ class RunFolder:
                 f"{self.path}: is not a run folder, as it has no {MANIFEST}. "
                 "Give the folder that `pairsight train --out` wrote."
             )
-        content = self._json(MANIFEST)
+        with self._reading(MANIFEST) as path:
+            content = json.loads(path.read_bytes())
         version = content.get("format_version") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(
                 f"{self.path}: was written by a newer pairsight, in format {version}; this one "
                 f"reads up to {FORMAT_VERSION}. Upgrade pairsight."
             )
-        if not isinstance(version, int) or version < 1:
-            raise self._damaged(MANIFEST, "it names no format")
-        try:
+        with self._reading(MANIFEST):
+            if not isinstance(version, int) or version < 1:
+                raise ValueError("it names no format")
+            recorded = content.pop("checksum", None)
+            if (recorded or version > 1) and recorded != _own_checksum(content):
+                raise ValueError("its checksum has changed")
             return Manifest.model_validate(migrated_manifest(content, version))
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise self._damaged(MANIFEST, first_line(error)) from error
 
     def write_manifest(self, manifest: Manifest) -> None:
-        """Write `run.json`. A finished run records the checksum of each tensor file."""
-        if manifest.status == "finished":
-            names = filter(self.has, (WEIGHTS, REFIT_WEIGHTS, VALIDATION, FEASIBILITY))
-            manifest.checksums = {name: file_digest(self.path / name).hex() for name in names}
-        write_json(self.path / MANIFEST, manifest.model_dump(mode="json"))
+        """Write `run.json`, with the checksums of the files as they now are."""
+        if manifest.status != "starting":
+            manifest.checksums, manifest.text_checksums = (
+                {name: self._checksum(name) for name in names if self.has(name)}
+                for names in (TENSOR_FILES, TEXT_FILES)
+            )
+        content = manifest.model_dump(mode="json")
+        write_json(self.path / MANIFEST, content | {"checksum": _own_checksum(content)})
 
-    def read_recipe(self, manifest: Manifest | None = None) -> Recipe:
-        """Read the recipe as it was resolved."""
-        if not self.has(RECIPE):
-            raise self._damaged(RECIPE, "no such file")
-        version = (manifest or self.read_manifest()).first_format
-        return parse_recipe(
-            migrated_recipe(read_toml(self.path / RECIPE), version), str(self.path / RECIPE)
-        )
+    def read_recipe(self, manifest: Manifest | None = None, method: str | None = None) -> Recipe:
+        """Read the recipe as it was settled. `method` is the new name of a method that moved."""
+        manifest = manifest or self.read_manifest()
+        with self._reading(RECIPE, manifest) as path:
+            tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            tables = migrated_recipe(tables, manifest.first_format)
+            consistency.check_recipe(tables, manifest)
+            tables["method"]["name"] = method or tables["method"]["name"]
+        return parse_recipe(tables, str(path))
 
     def write_recipe(self, recipe: Recipe) -> None:
         """Write the resolved recipe."""
         write_text(self.path / RECIPE, recipe.to_toml())
 
-    def read_vocabulary(self) -> Vocabulary:
+    def read_vocabulary(self, manifest: Manifest | None = None) -> Vocabulary:
         """Read the attributes, objects and seen pairs."""
-        content = self._json(VOCABULARY)
-        try:
+        manifest = manifest or self.read_manifest()
+        by_content = manifest.checksum_of(VOCABULARY) is None and self.has(IMAGES)
+        data = self.read_images(manifest) if by_content else None
+        with self._reading(VOCABULARY, manifest) as path:
+            content = json.loads(path.read_bytes())
             seen = tuple((int(a), int(o)) for a, o in content["seen"])
             vocabulary = Vocabulary(tuple(content["attributes"]), tuple(content["objects"]), seen)
             for pair in seen:
                 vocabulary.names(pair)
-        except (LookupError, TypeError, ValueError) as error:
-            raise self._damaged(VOCABULARY, first_line(error)) from error
+            consistency.check_vocabulary(vocabulary, data)
         return vocabulary
 
     def write_vocabulary(self, vocabulary: Vocabulary) -> None:
         """Write the attributes, objects and seen pairs."""
         write_json(self.path / VOCABULARY, asdict(vocabulary))
 
-    def read_calibration(self) -> Calibration:
+    def read_calibration(self, manifest: Manifest | None = None) -> Calibration:
         """Read the calibration for the run's usual candidates."""
-        content = self._json(CALIBRATION)
-        try:
+        with self._reading(CALIBRATION, manifest or self.read_manifest()) as path:
+            content = json.loads(path.read_bytes())
             bias, temperature = float(content["bias"]), float(content["temperature"])
-            return Calibration(bias, temperature, int(content["images"]))
-        except (KeyError, TypeError, ValueError) as error:
-            raise self._damaged(CALIBRATION, first_line(error)) from error
+            calibration = Calibration(bias, temperature, int(content["images"]))
+            consistency.check_calibration(calibration)
+        return calibration
 
     def write_calibration(self, calibration: Calibration) -> None:
         """Write the calibration for the run's usual candidates."""
         write_json(self.path / CALIBRATION, asdict(calibration))
 
-    def read_history(self) -> list[dict[str, Any]]:
+    def read_history(self, manifest: Manifest | None = None) -> list[dict[str, Any]]:
         """Read one entry per epoch."""
-        return list(self._json(HISTORY, lines=True))
+        manifest = manifest or self.read_manifest()
+        finished = manifest.status == "finished"  # Until then it is ahead of the manifest.
+        with self._reading(HISTORY, manifest if finished else None) as path:
+            history = _json_lines(path)
+            if manifest.checksum_of(HISTORY) is None:
+                consistency.check_history(history, manifest)
+        return history
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         """Write one line per epoch."""
@@ -147,17 +199,19 @@ class RunFolder:
 
     def read_images(self, manifest: Manifest) -> Dataset:
         """Read the run's data as it was split."""
-        try:
+        finished = manifest.status == "finished"  # Until then, resuming can change its paths.
+        with self._reading(IMAGES, manifest if finished else None) as path:
             records = [
                 Record(
                     *(row["image"], row["attribute"], row["object"], row["split"], row["group"]),
                     digest=bytes.fromhex(row["digest"]),
                 )
-                for row in self._json(IMAGES, lines=True)
+                for row in _json_lines(path)
             ]
-        except (KeyError, TypeError) as error:
-            raise self._damaged(IMAGES, first_line(error)) from error
-        return Dataset(manifest.data_source or "", records, listed_pairs=manifest.listed_pairs)
+            data = Dataset(manifest.data_source or "", records, listed_pairs=manifest.listed_pairs)
+            if manifest.checksum_of(IMAGES) is None:
+                consistency.check_images(data, manifest)
+        return data
 
     def write_images(self, data: Dataset) -> None:
         """Write each image's path, labels, side and digest."""
@@ -169,15 +223,9 @@ class RunFolder:
         self, name: str, manifest: Manifest | None = None
     ) -> tuple[dict[str, Tensor], dict[str, str]]:
         """Read a tensor file and its metadata, checking it against the manifest's checksum."""
-        try:
-            expected = manifest.checksums.get(name) if manifest else None
-            if expected and file_digest(self.path / name).hex() != expected:
-                raise self._damaged(name, "its checksum has changed")
-            with safetensors.safe_open(self.path / name, "pt") as file:
-                tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-                return tensors, file.metadata() or {}
-        except (OSError, safetensors.SafetensorError) as error:
-            raise self._damaged(name, first_line(error)) from error
+        with self._reading(name, manifest) as path, safetensors.safe_open(path, "pt") as file:
+            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+            return tensors, file.metadata() or {}
 
     def write_tensors(
         self, name: str, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None

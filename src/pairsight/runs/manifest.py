@@ -15,10 +15,12 @@ class Manifest(BaseModel):
     first_format: int = Field(default=FORMAT_VERSION, ge=1)
     """The format in which the run began, and in which `recipe.toml` stays if it is resumed."""
     pairsight_version: str
-    status: Literal["starting", "training", "finished"] = "starting"
+    status: Literal["starting", "training", "failed", "finished"] = "starting"
     requested: dict[str, Any] = {}
     """The recipe before it was fitted to the data, which a resumed run must ask for again."""
     pretrained: dict[str, dict[str, str | None]] = {}
+    method_digest: str | None = None
+    """Of the source files of a user's own method."""
     data_source: str | None = None
     data_fingerprint: str | None = None
     listed_pairs: dict[str, list[NamedPair]] | None = None
@@ -36,3 +38,9 @@ class Manifest(BaseModel):
     feasibility_threshold: float | None = None
     checksums: dict[str, str] = {}
     """Of the tensor files, which equal seeds make equal."""
+    text_checksums: dict[str, str] = {}
+    """Of the other files, which hold paths and times."""
+
+    def checksum_of(self, name: str) -> str | None:
+        """Return a file's checksum, if one was recorded."""
+        return self.checksums.get(name) or self.text_checksums.get(name)

@@ -12,9 +12,9 @@ from pairsight.core.files import PARTIAL_SUFFIX
 from pairsight.core.settings import Fact
 from pairsight.recipes.resolving import flattened
 from pairsight.recipes.schema import Recipe, parse_recipe
-from pairsight.runs.folder import MANIFEST, OWN_FILES, Manifest, RunFolder
+from pairsight.runs.folder import MANIFEST, OWN_FILES, TENSORBOARD, Manifest, RunFolder
+from pairsight.runs.replacement import accept_draft, discard_draft, draft_of, finish_replacing
 
-TENSORBOARD = "tensorboard"
 _LOCK = ".lock"
 
 
@@ -41,8 +41,10 @@ def sole_writer(folder: RunFolder) -> Iterator[None]:
             f"{path}: cannot be written ({error.strerror}). Choose another --out folder."
         ) from error
     try:
-        for leftover in path.glob(f".*{PARTIAL_SUFFIX}"):
-            leftover.unlink()
+        for place in (path, draft_of(folder).path):
+            for leftover in place.glob(f".*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+        finish_replacing(folder)
         yield
     finally:
         lock.release()
@@ -59,15 +61,46 @@ def earlier_run(folder: RunFolder, resume: bool, overwrite: bool) -> Manifest | 
     if overwrite or not folder.has(MANIFEST):
         return None
     manifest = folder.read_manifest()
-    if manifest.status == "starting":
+    if manifest.status in ("starting", "failed"):
         return None
     if not resume:
         finished = manifest.status == "finished"
         state = "a finished run. Pass" if finished else "an unfinished run. Pass --resume, or"
+        if has_replacement(folder):
+            state = "a run and its unfinished replacement. Pass --resume, or"
         raise InputError(
             f"{folder.path}: holds {state} --overwrite to replace it, or choose another --out."
         )
     return manifest
+
+
+def has_replacement(folder: RunFolder) -> bool:
+    """Whether a replacement of the run was begun, and can be resumed."""
+    return draft_of(folder).has(MANIFEST)
+
+
+def place_to_write(
+    folder: RunFolder, resume: bool, overwrite: bool
+) -> tuple[RunFolder, Manifest | None]:
+    """Return the folder or, to spare the run in it, its draft, with any run to continue there."""
+    if resume and has_replacement(folder):
+        return draft_of(folder), earlier_run(draft_of(folder), resume=True, overwrite=False)
+    earlier = earlier_run(folder, resume, overwrite)
+    return draft_of(folder) if overwrite and folder.has(MANIFEST) else folder, earlier
+
+
+def conclude(folder: RunFolder, written: RunFolder) -> None:
+    """Make what was written, and is now finished, the folder's run."""
+    if written.path != folder.path:
+        accept_draft(folder)
+
+
+def abandon(folder: RunFolder, written: RunFolder) -> None:
+    """Give up a training that resuming would only repeat. A run that it was to replace stays."""
+    if written.path != folder.path:
+        discard_draft(folder)
+    else:
+        folder.write_manifest(folder.read_manifest().model_copy(update={"status": "failed"}))
 
 
 def require_same_recipe(folder: RunFolder, manifest: Manifest, requested: dict[str, Any]) -> None:
@@ -104,6 +137,7 @@ def require_same_weights(folder: RunFolder, earlier: Manifest, now: Manifest) ->
 
 def start_afresh(folder: RunFolder, manifest: Manifest) -> None:
     """Mark the folder as starting, and delete an earlier run's files. Other files stay."""
+    discard_draft(folder)
     folder.write_manifest(manifest)
     for name in set(OWN_FILES) - {MANIFEST}:
         (folder.path / name).unlink(missing_ok=True)

@@ -28,6 +28,8 @@ class Position:
     """Finished steps of the epoch under way."""
     loss_sums: dict[str, float] = field(default_factory=dict)
     counted_batches: int = 0
+    first_loss: float | None = None
+    """Of the first batch, before any step."""
     failures_in_a_row: int = 0
     seconds: float = 0.0
     history: list[dict[str, Any]] = field(default_factory=list)
@@ -71,7 +73,7 @@ def read_checkpoint(folder: RunFolder, manifest: Manifest | None = None) -> Chec
     tensors, metadata = folder.read_tensors(CHECKPOINT)
     if metadata.get("checksum") != _checksum(tensors, metadata.get("position", "")):
         raise InputError(
-            f"{folder.path / CHECKPOINT}: is damaged, as its checksum has changed. "
+            f"{folder.file(CHECKPOINT)}: is damaged, as its checksum has changed. "
             "Delete it to resume from the start."
         )
     parts: dict[str, dict[str, Tensor]] = defaultdict(dict)

@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from pairsight.core.console import duration, progress, say
-from pairsight.core.errors import InterruptedRunError, PairsightError
+from pairsight.core.errors import InterruptedRunError
 from pairsight.core.parallel import chunks
 from pairsight.data.batches import BatchPlan, batch_count, plan_epoch
 from pairsight.metrics import Metrics
 from pairsight.recipes.schema import Recipe
-from pairsight.runs.folder import CHECKPOINT, RunFolder
-from pairsight.runs.ownership import TENSORBOARD
+from pairsight.runs.folder import CHECKPOINT, TENSORBOARD, RunFolder
+from pairsight.training.buffers import modules_with_buffers, remember_buffers
 from pairsight.training.checkpoint import Checkpoint, Position, write_checkpoint
+from pairsight.training.divergence import REMEDY, DivergedError
 from pairsight.training.optimisation import build_optimiser, rate_factor
 from pairsight.training.selection import describe_score, selection_score
 from pairsight.training.signals import stop_requests
@@ -26,10 +27,6 @@ from pairsight.training.tensorboard import write_events
 
 MAX_FAILURES_IN_A_ROW = 5
 _SMALLEST_BATCH = 16
-
-
-class DivergedError(PairsightError):
-    """The loss stopped being finite before there was a model to keep."""
 
 
 class Trainer:
@@ -41,8 +38,9 @@ class Trainer:
         recipe: Recipe,
         folder: RunFolder,
         position: Position,
-        validate: Callable[[], Metrics] | None = None,
+        validate: Callable[[], Metrics | None] | None = None,
     ) -> None:
+        """`validate` returns None if its scores are not finite."""
         self.runner, self.network, self.workers = runner, runner.network, runner.workers
         self.seed, self.settings = recipe.seed, recipe.training
         self.folder, self.position, self.validate = folder, position, validate
@@ -50,6 +48,10 @@ class Trainer:
         uses_fp16 = self.workers.precision == "fp16"
         self.scaler = torch.amp.GradScaler(self.workers.device.type, enabled=uses_fp16)
         self.best: dict[str, Tensor] = {}
+        self.last: dict[str, Tensor] = {}
+        """The last epoch's weights, once `fit` has put an earlier one's in their place."""
+        self.diverged = False
+        self._buffered = modules_with_buffers(self.network)
         images = len(runner.images)
         small = max(images // self.settings.min_batches, _SMALLEST_BATCH)
         self.batch_size = min(self.settings.batch_size, small)
@@ -116,15 +118,20 @@ class Trainer:
                 return False
             self.scaler.scale(terms.sum() / len(plans)).backward()
         self.runner.share_gradients()
+        parameters = [p for group in optimiser.param_groups for p in group["params"]]
         if settings.clip_norm is not None:
             self.scaler.unscale_(optimiser)
-            parameters = [p for group in optimiser.param_groups for p in group["params"]]
             norm = torch.nn.utils.clip_grad_norm_(parameters, settings.clip_norm)
-            if not norm.isfinite() and not self.scaler.is_enabled():
-                return False
+        else:
+            norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+        # In fp16 an overflow is routine: the scaler skips that step, and lowers its scale.
+        if not norm.isfinite() and not self.scaler.is_enabled():
+            return False
         self.scaler.step(optimiser)
         self.scaler.update()
         position.counted_batches += len(figures)
+        if position.first_loss is None:
+            position.first_loss = sum(figures[0].values())
         for name, value in (item for batch in figures for item in batch.items()):
             position.loss_sums[name] = position.loss_sums.get(name, 0.0) + value
         return True
@@ -140,9 +147,11 @@ class Trainer:
         self.network.train()
         with progress(f"Epoch {position.epoch + 1}", len(remaining)) as advance:
             for group in remaining:
+                restore_buffers = remember_buffers(self._buffered)
                 if self._step(group, optimiser):
                     position.failures_in_a_row = 0
                 else:
+                    restore_buffers()
                     position.failures_in_a_row += 1
                     say(f"Skipped step {position.step + 1}: its loss or gradient is not finite.")
                 position.step += 1
@@ -152,14 +161,16 @@ class Trainer:
                 self._pause_point(stop_requested())
         self.network.eval()
 
-    def _close_epoch(self, epochs: int) -> None:
+    def _close_epoch(self, epochs: int) -> bool:
+        """Record the epoch, or return False if its weights no longer give finite scores."""
         position = self.position
         epoch, batches = position.epoch + 1, max(position.counted_batches, 1)
         losses = {name: total / batches for name, total in position.loss_sums.items()}
         entry: dict[str, Any] = {"epoch": epoch, "loss": sum(losses.values()), "losses": losses}
         line = f"Epoch {epoch}/{epochs}: loss {entry['loss']:.3f}"
         if self.validate is not None:
-            metrics = self.validate()
+            if (metrics := self.validate()) is None:
+                return False
             entry["validation"] = metrics.to_dict()
             line += f", {describe_score(metrics)}"
             if position.selection.offer(epoch, selection_score(metrics)):
@@ -180,6 +191,7 @@ class Trainer:
             self.folder.write_history(position.history)
             if self.settings.tensorboard:
                 write_events(self.folder.path / TENSORBOARD, position.history[-1:])
+        return True
 
     def _is_done(self, epochs: int) -> bool:
         epoch = self.position.epoch
@@ -194,17 +206,24 @@ class Trainer:
             while self.optimiser is not None and not self._is_done(epochs):
                 self._epoch(self.optimiser, stop.is_set)
                 if self.position.failures_in_a_row >= MAX_FAILURES_IN_A_ROW:
-                    self._give_up()
+                    self._give_up(
+                        f"{MAX_FAILURES_IN_A_ROW} steps in a row had a loss that was not finite"
+                    )
                     break
-                self._close_epoch(epochs)
+                if not self._close_epoch(epochs):
+                    self._give_up(
+                        f"the scores after epoch {self.position.epoch + 1} were not finite"
+                    )
+                    break
                 self._pause_point(stop.is_set())
         if self.best:
+            if not self.diverged and self.position.selection.best_epoch < self.position.epoch:
+                self.last = self.network.trained_state()
             self.network.load_trained_state(self.best, self.folder.path)
 
-    def _give_up(self) -> None:
-        cause = f"{MAX_FAILURES_IN_A_ROW} steps in a row had a loss that was not finite"
-        remedy = "Lower training.learning_rate, or set training.clip_norm=1."
+    def _give_up(self, cause: str) -> None:
+        self.diverged = True
         if not self.best:
-            raise DivergedError(f"Training failed with no model to keep: {cause}. {remedy}")
+            raise DivergedError(f"Training failed with no model to keep: {cause}. {REMEDY}")
         kept = self.position.selection.best_epoch
-        say(f"Training stopped because {cause}. Epoch {kept}, the best so far, is kept. {remedy}")
+        say(f"Training stopped because {cause}. Epoch {kept}, the best so far, is kept. {REMEDY}")

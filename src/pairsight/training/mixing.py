@@ -11,7 +11,7 @@ from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.methods.interface import Embeddings, Mixing
 from pairsight.metrics import Metrics
 from pairsight.scoring.bank import PrototypeBank, select
-from pairsight.scoring.evaluation import evaluate_embeddings
+from pairsight.training.divergence import REMEDY, DivergedError, finite_metrics
 from pairsight.training.selection import selection_score
 
 _MOST_IMAGES = 5000
@@ -94,12 +94,16 @@ def fit_mix(
     if len(np.unique(vocabulary.is_seen(labels))) == 2:
         sample = slice(_MOST_IMAGES)
         terms, columns = _contests(bank, select(images, sample), true[sample], seen, mixing)
-        options = {"the fitted mix": _likeliest(terms, columns, seen, mixing)}
+        if (fitted := _likeliest(terms, columns, seen, mixing)).isfinite().all():
+            options = {"the fitted mix": fitted}
     options |= mixing.fallbacks
     results = {}
     for name, weights in options.items():
         bank.method.mix.copy_(weights)
-        results[name] = evaluate_embeddings(bank, vocabulary, images, labels).result()
+        if (metrics := finite_metrics(bank, vocabulary, images, labels)) is not None:
+            results[name] = metrics
+    if not results:
+        raise DivergedError(f"Training failed: no mix of its terms gives finite scores. {REMEDY}")
     best = max(results, key=lambda name: selection_score(results[name]))
     bank.method.mix.copy_(options[best])
     return ChosenMix(

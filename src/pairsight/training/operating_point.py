@@ -17,6 +17,7 @@ from pairsight.runs import folder as files
 from pairsight.scoring.bank import PrototypeBank, select
 from pairsight.scoring.candidates import ValidationSample, calibrate
 from pairsight.scoring.feasibility import choose_threshold
+from pairsight.training.divergence import REMEDY, DivergedError
 
 _KEPT_PER_SIDE = 1500
 _KEPT_BYTES = 100_000_000
@@ -61,5 +62,8 @@ def store_operating_point(
     kept = np.concatenate([np.flatnonzero(is_seen == s)[:count] for s in (True, False)])
     sample = ValidationSample(select(images, torch.from_numpy(kept)), labels[kept])
     folder.write_tensors(files.VALIDATION, sample.to_tensors())
-    folder.write_calibration(calibrate(bank, vocabulary, sample, allowed))
+    calibration = calibrate(bank, vocabulary, sample, allowed)
+    if not np.isfinite([calibration.bias, calibration.temperature]).all():
+        raise DivergedError(f"Training failed: its open-world scores are not finite. {REMEDY}")
+    folder.write_calibration(calibration)
     return threshold

@@ -1,41 +1,27 @@
 """Fitting a network's input side to the training images."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
-from pairsight.core.console import progress
+from pairsight.core.console import progress, say
 from pairsight.core.devices import Workers
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.data.dataset import SPLITS, UNUSED, Dataset, Record
+from pairsight.data.dataset import Record
 from pairsight.features.images import ImageSet
 from pairsight.model.network import Network
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.schema import Recipe
+from pairsight.runs.fingerprint import data_fingerprint as data_fingerprint
+from pairsight.runs.fingerprint import in_content_order as in_content_order
 from pairsight.training.photo_shape import usual_size as usual_size
 from pairsight.training.settling import settle
 
 _STATISTICS_SAMPLE = 1024
 _PREVIEW_SAMPLE = 4096
 _SURVEY_BATCH = 1024
-
-
-def in_content_order(records: list[Record]) -> list[Record]:
-    """Sort records so that neither the order of rows nor the files' places affect a run."""
-    return sorted(records, key=lambda record: (record.digest, record.pair))
-
-
-def data_fingerprint(data: Dataset) -> str:
-    """Digest the images, labels and sides."""
-    digest = hashlib.sha256()
-    for split in (*SPLITS, UNUSED):
-        for record in in_content_order(data.part(split)):
-            digest.update(record.digest + repr((record.pair, split)).encode())
-    digest.update(repr(sorted(data.all_pairs())).encode())
-    return digest.hexdigest()[:32]
 
 
 def seeded_network(
@@ -58,12 +44,21 @@ def build_network(
     return seeded_network(recipe, vocabulary, models, candidates), recipe
 
 
+def _finite_rows(features: torch.Tensor) -> torch.Tensor:
+    """Mark the images that may enter a statistic, which a single NaN would spoil for all."""
+    finite = features.isfinite().all(1)
+    if not finite.all():
+        say(f"Leaving out {int((~finite).sum()):,} image(s) whose features are not finite.")
+    return finite
+
+
 def fit_standardisation(network: Network, images: ImageSet) -> None:
     """Measure each feature's mean and spread on training images, before any tuning."""
     tower = network.tower
     if tower.settings.standardise:
         sample = np.arange(len(images))[:: math.ceil(len(images) / _STATISTICS_SAMPLE)]
         features = torch.cat([batch.pooled for batch in images.features(sample)])
+        features = features[_finite_rows(features)]
         spread = features.std(0, correction=0)
         tower.feature_mean.copy_(features.mean(0))
         tower.feature_std.copy_(spread.clamp_min(0.01 * spread.mean() + 1e-8))
@@ -89,7 +84,8 @@ def show_preview(network: Network, images: ImageSet) -> None:
             ),
         )
         features = torch.cat([batch.pooled for batch in images.features(sample)])
-        network.method.preview(features, torch.from_numpy(labels[sample]).to(features.device))
+        shown, kept = torch.from_numpy(labels[sample]).to(features.device), _finite_rows(features)
+        network.method.preview(features[kept], shown[kept])
 
 
 @torch.no_grad()
@@ -103,10 +99,9 @@ def show_survey(network: Network, images: ImageSet, workers: Workers) -> None:
         for start in range(0, len(images), _SURVEY_BATCH):
             rows = np.arange(len(images))[start : start + _SURVEY_BATCH]
             own = [batch.pooled.cpu() for batch in images.features(rows[workers.share(len(rows))])]
-            yield (
-                torch.cat([part for parts in workers.collect(own) for part in parts]),
-                labels[rows],
-            )
+            features = torch.cat([part for parts in workers.collect(own) for part in parts])
+            if (kept := _finite_rows(features)).any():
+                yield features[kept], labels[rows][kept]
             advance(len(rows))
 
     with progress("Surveying images", len(images)) as advance:

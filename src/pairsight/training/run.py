@@ -14,14 +14,19 @@ from pairsight.core.version import __version__
 from pairsight.data.preparation import prepare_data
 from pairsight.data.sources import Source
 from pairsight.features.verified_data import verify_once
+from pairsight.methods.registry import code_digest
 from pairsight.model.model import Model
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.resolving import Overrides, load_recipe
 from pairsight.recipes.schema import Recipe, parse_recipe
 from pairsight.runs import folder as files
 from pairsight.runs import ownership
-from pairsight.training import preparation
+from pairsight.runs.fingerprint import data_fingerprint, in_content_order
+from pairsight.runs.integrity import check_resumed
+from pairsight.runs.own_method import warn_of_changed_code
+from pairsight.runs.replacement import draft_of
 from pairsight.training.checkpoint import read_checkpoint
+from pairsight.training.divergence import DivergedError
 from pairsight.training.forecast import expected_seconds
 from pairsight.training.settling import settle
 from pairsight.training.stages import FIRST, Stages
@@ -37,13 +42,17 @@ def _execute(
 ) -> None:
     started = time.monotonic()
     data = prepare_data(source, recipe.data, recipe.seed, verify_once)
-    fingerprint = preparation.data_fingerprint(data)
+    fingerprint, checkpoint = data_fingerprint(data), None
     if earlier is not None:
         ownership.require_same_data(folder, earlier, data.source, fingerprint)
-        if earlier.status == "finished":
-            say(f"{folder.path} has already finished.")
+        finished = earlier.status == "finished"
+        checkpoint = None if finished else read_checkpoint(folder, earlier)
+        refitting = checkpoint is not None and checkpoint.position.stage != FIRST
+        check_resumed(folder, earlier, has_first_model=finished or refitting)
+        if finished:
             return
-    training = preparation.in_content_order(data.part("train"))
+        warn_of_changed_code(folder, earlier, recipe)
+    training = in_content_order(data.part("train"))
     chosen = folder.read_recipe(earlier) if earlier else None
     settled = settle(recipe, models, training, len(data.records), workers.device.type, chosen)
     run = Stages(settled, models, data, folder, workers)
@@ -51,16 +60,15 @@ def _execute(
         pairsight_version=__version__,
         requested=recipe.to_tables(),
         pretrained={role: dict(pin) for role, pin in run.network.pins.items()},
+        method_digest=code_digest(recipe.method["name"]),
         data_source=data.source,
         data_fingerprint=fingerprint,
         listed_pairs=data.listed_pairs,
         candidates=run.candidates.tolist() if run.network.needs.candidates else None,
     )
-    checkpoint = None
     if earlier is not None:
         ownership.require_same_weights(folder, earlier, manifest)
         manifest = earlier.model_copy(update={"data_source": data.source})
-        checkpoint = read_checkpoint(folder, earlier)
     workers.collect(None)
     if workers.is_main:
         folder.write_images(data) if earlier else run.begin(manifest)
@@ -78,9 +86,36 @@ def _execute(
         )
         folder.write_manifest(manifest)
         (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
-        took = duration(manifest.seconds)
-        say(f"Kept epoch {manifest.best_epoch} in {folder.path}, after {took}.")
+
+
+def _write_run(
+    source: Source,
+    recipe: Recipe,
+    folder: files.RunFolder,
+    resume: bool,
+    overwrite: bool,
+    models: PretrainedModels,
+    workers: Workers,
+) -> bool:
+    """Leave a finished run in the folder. Return whether it was there already."""
+    workers.collect(None)  # Taking the lock can move files, so the others wait for it.
+    place, earlier = ownership.place_to_write(folder, resume, overwrite)
+    if earlier is not None:
+        ownership.require_same_recipe(place, earlier, recipe.to_tables())
+    try:
+        with torch.random.fork_rng(devices=[]):
+            _execute(source, recipe, place, earlier, models, workers)
+    except DivergedError as error:
+        if workers.is_main:
+            ownership.abandon(folder, place)
+        if place.path == folder.path:
+            raise
+        raise DivergedError(f"{error} The earlier run in {folder.path} is unchanged.") from error
     workers.collect(None)
+    if workers.is_main:
+        ownership.conclude(folder, place)
+    workers.collect(None)
+    return earlier is not None and earlier.status == "finished"
 
 
 def train(
@@ -108,7 +143,7 @@ def train(
         epochs: In place of the recipe's.
         settings: Any other changes to the recipe, as in `{"method.alpha": 0.2}`.
         resume: Go on from the run's last checkpoint, if it has one.
-        overwrite: Replace the run that `out` holds.
+        overwrite: Replace the run that `out` holds, once the new one is whole.
         refit: Then train a second model on all the rows, which `predict` uses.
         **data_settings: Keys of the recipe's `[data]` table, such as `group_column`.
     """
@@ -122,16 +157,19 @@ def train(
     named |= {f"data.{key}": value for key, value in data_settings.items()}
     overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
     if recipe is None and resume and folder.has(files.MANIFEST):
-        recipe = parse_recipe(folder.read_manifest().requested, str(folder.path / files.MANIFEST))
+        begun = draft_of(folder) if ownership.has_replacement(folder) else folder
+        recipe = parse_recipe(begun.read_manifest().requested, str(begun.file(files.MANIFEST)))
     resolved = load_recipe("default" if recipe is None else recipe, overrides)
     if resolved.training.tensorboard:
         import_extra("tensorboard", "tensorboard")
     workers = Workers(resolved.training.device, resolved.training.precision, join=True)
     models = PretrainedModels()
     with ownership.sole_writer(folder) if workers.is_main else nullcontext():
-        earlier = ownership.earlier_run(folder, resume, overwrite)
-        if earlier is not None:
-            ownership.require_same_recipe(folder, earlier, resolved.to_tables())
-        with torch.random.fork_rng(devices=[]):
-            _execute(data, resolved, folder, earlier, models, workers)
-    return Model(out, device=str(workers.device), models=models)
+        was_finished = _write_run(data, resolved, folder, resume, overwrite, models, workers)
+    model = Model(out, device=str(workers.device), models=models)
+    if was_finished:
+        say(f"{folder.path} has already finished.")
+    else:
+        took = duration(model.manifest.seconds)
+        say(f"Kept epoch {model.manifest.best_epoch} in {folder.path}, after {took}.")
+    return model

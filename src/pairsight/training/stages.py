@@ -10,10 +10,13 @@ from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.schema import Recipe
 from pairsight.runs import folder as files
 from pairsight.runs import ownership
+from pairsight.runs.fingerprint import in_content_order
 from pairsight.scoring.evaluation import candidate_pairs
 from pairsight.training import preparation
 from pairsight.training.checkpoint import Checkpoint, Position
-from pairsight.training.loop import DivergedError, Trainer
+from pairsight.training.divergence import DivergedError
+from pairsight.training.learning import require_learning
+from pairsight.training.loop import Trainer
 from pairsight.training.mixing import fit_mix
 from pairsight.training.operating_point import measure_feasibility, store_operating_point
 from pairsight.training.selection import describe_score
@@ -37,7 +40,7 @@ class Stages:
         """`recipe` is settled."""
         self.recipe, self.models, self.data = recipe, models, data
         self.folder, self.workers = folder, workers
-        self.records = preparation.in_content_order(data.part("train"))
+        self.records = in_content_order(data.part("train"))
         vocabulary = data.vocabulary()
         listed = vocabulary.encode(data.all_pairs())
         self.candidates = candidate_pairs(vocabulary, listed, recipe.training.select_on)
@@ -90,6 +93,7 @@ class Stages:
             mix = fit_mix(bank, network.vocabulary, images, validation.labels, mixing)
             manifest.mix, manifest.mixed_validation = mix.weights, mix.metrics.to_dict()
             say(f"With {mix.name}: {describe_score(mix.metrics)}.")
+        require_learning(trainer)
         if self.workers.is_main:
             self.folder.write_history(trainer.position.history)
             self.folder.write_weights(files.WEIGHTS, network.trained_state(), network.mix_terms)
@@ -101,19 +105,20 @@ class Stages:
 
     def refit(self, manifest: files.Manifest, checkpoint: Checkpoint | None) -> None:
         """Train a second model on all the rows. The first network is of no use afterwards."""
-        records = preparation.in_content_order(self.data.records)
+        records = in_content_order(self.data.records)
         say(f"Refitting on all {len(records):,} images for {manifest.best_epoch} epochs.")
         vocabulary = Vocabulary.from_pairs((r.pair for r in records), self.data.all_pairs())
         network = self._network(vocabulary)
         trainer = self._trainer(REFIT, network, records, checkpoint)
         try:
             trainer.fit(manifest.best_epoch)
+            preparation.show_survey(network, trainer.runner.images, self.workers)
+            if manifest.mix is not None:
+                network.set_mix(manifest.mix, self.folder.path / files.MANIFEST)
+            require_learning(trainer)
         except DivergedError as error:
             say(f"The refit is dropped, and the first model will predict. {error}")
             return
-        preparation.show_survey(network, trainer.runner.images, self.workers)
-        if manifest.mix is not None:
-            network.set_mix(manifest.mix, self.folder.path / files.MANIFEST)
         manifest.refit_seen = list(vocabulary.seen)
         if self.workers.is_main:
             self.folder.write_weights(

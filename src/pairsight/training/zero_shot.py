@@ -45,7 +45,7 @@ def zero_shot(
     requested = load_recipe("clip", {"backbone.name": backbone} if backbone else None)
     folder, models = files.RunFolder(out), PretrainedModels()
     with ownership.sole_writer(folder):
-        ownership.earlier_run(folder, resume=False, overwrite=overwrite)
+        place, _ = ownership.place_to_write(folder, resume=False, overwrite=overwrite)
         with torch.random.fork_rng(devices=[]):
             recipe = settle(requested, models, [], 0, "cpu")
             network = seeded_network(recipe, vocabulary, models)
@@ -54,12 +54,13 @@ def zero_shot(
             requested=requested.to_tables(),
             pretrained={role: dict(pin) for role, pin in network.pins.items()},
         )
-        ownership.start_afresh(folder, manifest)
-        folder.write_recipe(recipe)
-        folder.write_vocabulary(vocabulary)
-        folder.write_history([])
-        folder.write_tensors(files.WEIGHTS, network.trained_state())
-        folder.write_calibration(Calibration())
+        ownership.start_afresh(place, manifest)
+        place.write_recipe(recipe)
+        place.write_vocabulary(vocabulary)
+        place.write_history([])
+        place.write_tensors(files.WEIGHTS, network.trained_state())
+        place.write_calibration(Calibration())
         manifest.status = "finished"
-        folder.write_manifest(manifest)
+        place.write_manifest(manifest)
+        ownership.conclude(folder, place)
     return Model(out, models=models)
