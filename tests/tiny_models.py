@@ -42,6 +42,42 @@ def save_clip(folder, text=LAYERS, vision=LAYERS, projection=24, image_size=32, 
     _processor(folder)
 
 
+def _save_dual_siglip(generation):
+    def save(folder):
+        import transformers
+
+        if generation == 1:
+            import sentencepiece
+
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter([" ".join(LETTERS)] * 5),
+                model_prefix=str(folder / "spiece"),
+                model_type="char",
+                minloglevel=2,
+            )
+            tokenizer = transformers.SiglipTokenizer(str(folder / "spiece.model"))
+        else:
+            tokens = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "\u2581", *LETTERS]
+            vocabulary = {token: number for number, token in enumerate(tokens)}
+            tokenizer = transformers.GemmaTokenizer(
+                vocab=vocabulary, merges=[], add_eos_token=True, padding_side="right"
+            )
+        tokenizer.save_pretrained(folder)
+        ends = {"bos_token_id": None, "eos_token_id": None}
+        config = transformers.SiglipConfig(
+            text_config={**LAYERS, **ends, "vocab_size": len(tokenizer)},
+            vision_config={**LAYERS, "image_size": 32, "patch_size": 8},
+        )
+        model = transformers.SiglipModel(config).requires_grad_(False)
+        model.logit_scale.fill_(4.0)
+        model.logit_bias.fill_(-9.0)
+        model.save_pretrained(folder)
+        size = {"height": 32, "width": 32}
+        transformers.SiglipImageProcessor(size=size, resample=2).save_pretrained(folder)
+
+    return save
+
+
 def _save_vision(kind, **options):
     def save(folder):
         import transformers
@@ -103,6 +139,7 @@ _SAVERS = {
     "gpt2": _save_gpt2,
 }
 IMAGE_MODELS = [name for name in _SAVERS if name not in ("bert", "gpt2")]
+_SAVERS |= {"dual-siglip": _save_dual_siglip(1), "dual-siglip2": _save_dual_siglip(2)}
 
 
 class Shelf:

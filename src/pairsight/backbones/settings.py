@@ -58,8 +58,10 @@ class TextSettings(Settings):
 
     words: tuple[str, ...] = ()
     """Word vector files or text models, whose vectors are joined. None at all means random."""
-    aliases: dict[str, str] = Field(default_factory=dict)
-    """Words to use in place of a label's own."""
+    aliases: dict[str, str | Annotated[tuple[str, ...], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    """Words in place of a label's own. Plain prompts use all of a list, and the rest its first."""
     name: Annotated[str | None, _FREE] = None
     """The text tower of a method that needs one. By default the backbone's own."""
     layers: NonNegativeInt = 0

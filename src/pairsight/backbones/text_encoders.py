@@ -1,12 +1,13 @@
 """Text models from transformers, fed with token vectors so that prompts can be learned."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 
 from pairsight.backbones.weights import Pretrained, Weights, load_transformers_model, unloadable
 from pairsight.core.errors import InputError, first_line
@@ -28,6 +29,10 @@ class CausalLayer:
 class TextEncoder(Pretrained):
     """Any text model. A text's feature is the mean of its tokens' outputs."""
 
+    logit_scale: float = 1.0
+    logit_bias: float = 0.0
+    """Of a dual encoder, whose logit is `logit_scale` * cosine + `logit_bias`."""
+
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__()
         self.model = model.get_encoder() if model.config.is_encoder_decoder else model
@@ -46,6 +51,10 @@ class TextEncoder(Pretrained):
         if not ids:
             raise InputError(f"The text model has no tokens for {text!r}. Rename that label.")
         return list(ids)
+
+    def word_ids(self, text: str) -> list[int]:
+        """Tokenise words that follow others in a prompt."""
+        return self.token_ids(text)
 
     def embed(self, ids: Sequence[int] | Sequence[Sequence[int]]) -> Tensor:
         """Look up token vectors."""
@@ -96,7 +105,7 @@ class CausalEncoder(TextEncoder):
 class _Clip(CausalEncoder):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model.text_model, tokenizer)
-        self.projection = model.text_projection
+        self.projection, self.logit_scale = model.text_projection, float(model.logit_scale.exp())
 
     def causal_layers(self) -> list[CausalLayer]:
         def project(attention: Any, hidden: Tensor) -> tuple[Tensor, ...]:
@@ -168,12 +177,71 @@ class _Gpt2(CausalEncoder):
         return self.model(inputs_embeds=vectors, use_cache=False).last_hidden_state[:, -1]
 
 
+class PaddedEncoder(TextEncoder):
+    """SigLIP's tower. It reads lower case, always at full length, and padding is not masked."""
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__(model.text_model, tokenizer)
+        self.logit_scale, self.logit_bias = float(model.logit_scale.exp()), float(model.logit_bias)
+
+    def token_ids(self, text: str) -> list[int]:
+        return super().token_ids(text.lower())
+
+    def word_ids(self, text: str) -> list[int]:
+        # SigLIP 2 has other tokens for a word that opens a text than for one after a space.
+        return self.token_ids(f"a {text}")[len(self.token_ids("a")) :] or self.token_ids(text)
+
+    def start(self, vectors: Tensor) -> Tensor:
+        """Turn (B, L, D) token vectors into the first layer's input."""
+        positions = self.model.embeddings.position_embedding.weight
+        if vectors.shape[1] > len(positions):
+            raise InputError(f"A prompt can have {len(positions)} tokens. Shorten method.prefix.")
+        padding = self.embed([self.tokenizer.pad_token_id] * (len(positions) - vectors.shape[1]))
+        return torch.cat([vectors, padding.expand(len(vectors), -1, -1)], 1) + positions
+
+    def run(self, hidden: Tensor, layers: slice) -> Tensor:
+        """Apply some layers to every position."""
+        for layer in self.layers()[layers]:
+            hidden = layer(hidden, None)
+        return hidden
+
+    def finish(self, hidden: Tensor, adapt: Callable[[int, Tensor], Tensor]) -> Tensor:
+        """Apply the last layer to the last position alone, which is all that the head reads."""
+        layer: Any = self.layers()[-1]
+        attention, normed = layer.self_attn, layer.layer_norm1(hidden)
+        query, keys, values = (
+            part.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
+            for part in (
+                attention.q_proj(normed[:, -1:]),
+                attention.k_proj(normed),
+                attention.v_proj(normed),
+            )
+        )
+        mixed = attention.out_proj(scaled_dot_product_attention(query, keys, values).flatten(1))
+        # Attention's module is bypassed, and with it the hook of its adapter.
+        last = hidden[:, -1] + adapt(2 * len(self.layers()) - 2, mixed)
+        last = last + layer.mlp(layer.layer_norm2(last))
+        return self.model.head(self.model.final_layer_norm(last))
+
+
+_DUAL_ENCODERS: dict[str, type[TextEncoder]] = {
+    "clip": _Clip,
+    "siglip": PaddedEncoder,
+    "siglip2": PaddedEncoder,
+}
+
+
+def is_dual_encoder(weights: Weights) -> bool:
+    """Whether a model has a text tower that was trained together with its image tower."""
+    return weights.config.get("model_type") in _DUAL_ENCODERS
+
+
 def load_text_encoder(weights: Weights) -> TextEncoder:
     """Return the frozen model with its tokenizer."""
     from transformers import AutoTokenizer
 
     model = load_transformers_model(weights)
-    kinds: dict[str, type[TextEncoder]] = {"clip": _Clip, "gpt2": _Gpt2}
+    kinds = {**_DUAL_ENCODERS, "gpt2": _Gpt2}
     try:
         tokenizer = AutoTokenizer.from_pretrained(weights.folder, trust_remote_code=False)
         # Without its files, transformers builds a tokenizer that knows only the special tokens.

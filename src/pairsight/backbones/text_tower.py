@@ -7,15 +7,19 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from pairsight.backbones.adapters import AdapterSets
 from pairsight.backbones.settings import TextSettings
 from pairsight.backbones.shared_prefix import extend
-from pairsight.backbones.text_encoders import CausalEncoder, load_text_encoder
+from pairsight.backbones.text_encoders import CausalEncoder, PaddedEncoder, load_text_encoder
 from pairsight.backbones.weights import Weights
 from pairsight.core.errors import InputError
 from pairsight.core.parallel import chunks
+
+_MOST_KEPT_PROMPTS = 4096
+"""800 MB at SigLIP's base size. Further prompts run through every layer each time."""
 
 
 class TextTower(nn.Module):
@@ -28,6 +32,8 @@ class TextTower(nn.Module):
         if settings.layers:
             del self.encoder.layers()[settings.layers :]
         self.adapters: AdapterSets | None = None
+        self._first_site = 0
+        self._lower_outputs: dict[tuple[int, ...], Tensor] = {}
         self.autocast: Callable[[], AbstractContextManager[object]] = nullcontext
         with torch.no_grad():
             self.width: int = self.encode_texts(["a"]).shape[1]
@@ -38,13 +44,15 @@ class TextTower(nn.Module):
         self.encoder.eval()
         return self
 
-    def add_adapters(self, names: Sequence[str]) -> None:
-        """Attach one set of adapters for each name."""
-        sites = self.encoder.adapter_sites()
+    def add_adapters(self, names: Sequence[str], top_layers: int = 0) -> None:
+        """Attach one set of adapters for each name, to so many layers at the top. 0 is all."""
+        every = self.encoder.adapter_sites()
+        sites = every[-2 * top_layers :]
+        self._first_site = len(every) - len(sites)
         if not sites:
             raise InputError(
                 f"{self.weights.name} has no place for adapters. Set text.name to a model of the "
-                "CLIP, GPT-2, BERT, DistilBERT or MPNet families."
+                "CLIP, SigLIP, GPT-2, BERT, DistilBERT or MPNet families."
             )
         width = self.encoder.embed([0]).shape[1]
         self.adapters = AdapterSets(sites, names, width, self.settings.adapter_reduction)
@@ -55,7 +63,13 @@ class TextTower(nn.Module):
             yield
 
     def _adapt(self, site: int, hidden: Tensor) -> Tensor:
-        return self.adapters.adapt(site, hidden) if self.adapters else hidden
+        return self.adapters.adapt(site - self._first_site, hidden) if self.adapters else hidden
+
+    def _encode(self, vectors: Tensor) -> Tensor:
+        encoder = self.encoder
+        if isinstance(encoder, PaddedEncoder):
+            return encoder.finish(encoder.run(encoder.start(vectors), slice(-1)), self._adapt)
+        return encoder(vectors)
 
     def token_vectors(self, text: str) -> Tensor:
         """Return a text's (L, D) token vectors, as the start of a learned prefix."""
@@ -63,7 +77,8 @@ class TextTower(nn.Module):
 
     def name_vectors(self, names: Sequence[str]) -> Tensor:
         """Return one vector per name: the mean of its tokens."""
-        return torch.stack([self.token_vectors(name).mean(0) for name in names])
+        encoder = self.encoder
+        return torch.stack([encoder.embed(encoder.word_ids(n)).mean(0) for n in names]).detach()
 
     def encode_texts(self, texts: Sequence[str], adapters: str | None = None) -> Tensor:
         """Encode ordinary text. Texts of equal length go together, so nothing is padded."""
@@ -77,7 +92,7 @@ class TextTower(nn.Module):
 
         def encode(block: list[int]) -> Tensor:
             with self._using(adapters):
-                return encoder(encoder.embed([ids[i] for i in block]))
+                return self._encode(encoder.embed([ids[i] for i in block]))
 
         features = self._in_blocks(encode, blocks)
         return features[torch.tensor([i for block in blocks for i in block]).argsort()]
@@ -97,7 +112,7 @@ class TextTower(nn.Module):
             slots = [table[block[:, i], None] for i, table in enumerate(tables)]
             start, end = (part.expand(len(block), -1, -1) for part in (prefix, closing))
             with self._using(adapters):
-                return encoder(torch.cat([start, *slots, end], 1))
+                return self._encode(torch.cat([start, *slots, end], 1))
 
         shares = self.settings.shared_prefix and encoder.causal_layers() is not None
         if not (shares and isinstance(encoder, CausalEncoder)):
@@ -120,6 +135,46 @@ class TextTower(nn.Module):
 
         ends = torch.stack([branches, rows[:, -1]], 1)
         return self._in_blocks(leaves, ends.split(self.settings.block_size))
+
+    def encode_shifted(
+        self,
+        ids: Sequence[Sequence[int]],
+        shifts: Sequence[Tensor],
+        top_layers: int,
+        adapters: str | None = None,
+    ) -> Tensor:
+        """Encode tokenised texts, moving each one's tokens by (L, D) `shifts` below the top layers.
+
+        The layers underneath never change, so their outputs are kept. A shift is in units of its
+        token's root mean square.
+        """
+        encoder, kept = self.encoder, self._lower_outputs
+        assert isinstance(encoder, PaddedEncoder)
+        first, room = len(encoder.opening), encoder.max_tokens - len(encoder.closing)
+
+        @torch.no_grad()
+        def lower(tokens: Sequence[int]) -> Tensor:
+            framed = [*encoder.opening, *tokens][:room] + encoder.closing
+            if (hidden := kept.get(key := (top_layers, *framed))) is None:
+                hidden = encoder.run(encoder.start(encoder.embed([framed])), slice(-top_layers))[0]
+                if len(kept) < _MOST_KEPT_PROMPTS:
+                    kept[key] = hidden
+            return hidden
+
+        def encode(block: list[int]) -> Tensor:
+            with self._using(adapters):
+                hidden = torch.stack([lower(ids[i]) for i in block])
+                own = (shifts[i][: room - first] for i in block)
+                moves = [pad(s, (0, 0, first, hidden.shape[1] - first - len(s))) for s in own]
+                hidden = hidden + torch.stack(moves) * hidden.square().mean(2, True).sqrt()
+                return encoder.finish(encoder.run(hidden, slice(-top_layers, -1)), self._adapt)
+
+        return self._in_blocks(encode, list(chunks(range(len(ids)), self.settings.block_size)))
+
+    @property
+    def takes_shifts(self) -> bool:
+        """Whether `encode_shifted` works on this model."""
+        return isinstance(self.encoder, PaddedEncoder)
 
     def _in_blocks(self, encode: Callable[[Any], Tensor], blocks: Sequence[Any]) -> Tensor:
         if sum(map(len, blocks)) > self.settings.block_size and torch.is_grad_enabled():

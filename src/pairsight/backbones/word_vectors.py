@@ -92,9 +92,15 @@ def _from_file(path: Path, phrases: Sequence[str]) -> Tensor:
     return torch.from_numpy(np.stack(vectors)).float()
 
 
+def all_phrases_for(names: Sequence[str], settings: TextSettings) -> list[list[str]]:
+    """Return every phrase that stands for each label."""
+    aliases = (settings.aliases.get(name, name) for name in names)
+    return [list(map(to_words, [own] if isinstance(own, str) else own)) for own in aliases]
+
+
 def phrases_for(names: Sequence[str], settings: TextSettings) -> list[str]:
     """Return the words that stand for each label."""
-    return [to_words(settings.aliases.get(name, name)) for name in names]
+    return [phrases[0] for phrases in all_phrases_for(names, settings)]
 
 
 @torch.no_grad()
