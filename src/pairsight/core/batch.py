@@ -16,6 +16,16 @@ class ImageFeatures:
 
 
 @dataclass(frozen=True)
+class EncodedPrompts:
+    """A dual encoder's text features. Its logit is `scale` * cosine + `bias`."""
+
+    vectors: Tensor
+    """(prompts, D), of length 1."""
+    scale: float
+    bias: float
+
+
+@dataclass(frozen=True)
 class Partners:
     """For each image, another row of the batch that shares exactly one of its two labels."""
 

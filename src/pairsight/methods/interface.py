@@ -10,12 +10,16 @@ from torch.nn.functional import cross_entropy
 
 from pairsight.backbones.image_tower import ImageTower
 from pairsight.backbones.text_tower import TextTower
-from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.batch import Batch, EncodedPrompts, ImageFeatures
 from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
 from pairsight.core.vocabulary import Vocabulary
 
 Embeddings = dict[str, Tensor]
+_NOT_A_DUAL_ENCODER = (
+    "This method needs image and text towers that were trained together. Give --backbone a CLIP "
+    "or SigLIP model, such as google/siglip2-base-patch16-224."
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Needs:
     """A call of `Method.survey` after training."""
     preview_all: bool = False
     """That the preview holds every training image, not a sample."""
+    partner_gradients: bool = True
+    """That the losses' gradients reach the image tower through the partners too."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,17 @@ class Mixing:
 
 
 @dataclass(frozen=True)
+class JointSpace:
+    """Where a dual encoder's images meet the vectors that `Method.note_prompts` gets."""
+
+    width: int
+    locate: Callable[[Tensor], Tensor]
+    """Takes `ImageFeatures.pooled` to (B, `width`), whatever else the recipe pools."""
+    names: tuple[list[list[str]], list[list[str]]]
+    """Every phrase that stands for each attribute, and for each object."""
+
+
+@dataclass(frozen=True)
 class Context:
     """What a method is built from. It holds no image or label of the held-out data."""
 
@@ -64,11 +81,13 @@ class Context:
     """Returns starting vectors of a given width: (A, D) and (O, D)."""
     text_tower: TextTower | None = None
     towers_are_aligned: bool = False
-    """Whether image and text features already share a space, as CLIP's do."""
+    """Whether image and text features already share a space, as a dual encoder's do."""
     candidates: Tensor | None = None
     """(P, 2), for a method that needs them."""
     image_tower: ImageTower | None = None
     """For a method that runs the upper blocks."""
+    joint_space: JointSpace | None = None
+    """Given whenever the backbone is a dual encoder."""
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -76,13 +95,16 @@ class Context:
         return len(self.vocabulary.attributes), len(self.vocabulary.objects)
 
     def aligned_text_tower(self) -> TextTower:
-        """Return the text tower, for a method that cannot work unless it is CLIP's own."""
+        """Return the text tower, for a method that cannot work unless it is the backbone's own."""
         if self.text_tower is None or not self.towers_are_aligned:
-            raise InputError(
-                "This method needs image and text towers that were trained together. "
-                "Give --backbone a CLIP model, such as openai/clip-vit-base-patch32."
-            )
+            raise InputError(_NOT_A_DUAL_ENCODER)
         return self.text_tower
+
+    def require_joint_space(self) -> JointSpace:
+        """Return `joint_space`, for a method that cannot work without it."""
+        if self.joint_space is None:
+            raise InputError(_NOT_A_DUAL_ENCODER)
+        return self.joint_space
 
 
 class Method(nn.Module):
@@ -115,6 +137,13 @@ class Method(nn.Module):
     def needs(cls, settings: Any) -> Needs:
         """Say what the method needs with these settings."""
         return Needs()
+
+    def prompts(self) -> list[str]:
+        """List plain texts for the backbone's own text tower to read once, before training."""
+        return []
+
+    def note_prompts(self, encoded: EncodedPrompts) -> None:
+        """See the vectors of `prompts`. Keep them in buffers: a stored run reads no text."""
 
     def note_counts(self, counts: Tensor) -> None:
         """See how many training images each of the `seen_pairs` has, before training starts."""
