@@ -3,7 +3,7 @@
 from typing import Literal
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm, normalize
 
@@ -15,7 +15,8 @@ from pairsight.nn.concepts import add_products
 from pairsight.nn.factors import FactorForm, shared_factor_loss
 from pairsight.nn.flow import Flow
 from pairsight.nn.heads import Dropout, mlp
-from pairsight.nn.prompts import LearnedPrompts
+from pairsight.nn.held import Held
+from pairsight.nn.prompts import DeepPrompts, LearnedPrompts
 
 _PRIMITIVES = ("attribute", "object")
 
@@ -45,6 +46,10 @@ class I2CDSettings(Settings):
     """The temperature in Eq. 17, if it differs from training's."""
     prefix: str = "a photo of"
     text_adapters: bool = True
+    prompt_layers: NonNegativeInt = 0
+    """Learn prompts and adapters in only this many top layers of the text tower. 0 is all."""
+    prompt_period: PositiveInt = 1
+    """Update the text side once in this many batches, from their summed gradient."""
 
 
 class I2CD(Method):
@@ -64,6 +69,8 @@ class I2CD(Method):
       normalised. Eq. 5 as it stands is `factor_loss = "printed"`, `factor_gradient = "through"`
       and `normalise = false`.
     - Towers that were not trained together are joined by learned linear projections.
+    - For a CPU, `prompt_layers` and `prompt_period` spare most of the text tower's work. The
+      paper's form is 0 and 1, their defaults.
     """
 
     settings_type = I2CDSettings
@@ -75,21 +82,33 @@ class I2CD(Method):
     @classmethod
     def needs(cls, settings: I2CDSettings) -> Needs:
         literal = settings.beta > 0 and settings.intervention == "round-trip"
-        return Needs(text_tower=True, partners=settings.alpha > 0 or literal)
+        return Needs(
+            text_tower=True,
+            partners=settings.alpha > 0 or literal,
+            partner_gradients=literal or settings.factor_gradient == "through",
+        )
 
     def __init__(self, settings: I2CDSettings, context: Context) -> None:
         super().__init__(settings, context)
         assert context.text_tower is not None
         self._primitives = _PRIMITIVES if settings.alpha or settings.beta else ()
         branches = (*self._primitives, "pair")
-        self.prompts = LearnedPrompts(
-            context.text_tower,
-            context.attribute_phrases,
-            context.object_phrases,
-            branches,
-            settings.prefix,
-            settings.text_adapters,
+        texts = context.attribute_phrases, context.object_phrases, branches, settings.prefix
+        self.prompts: LearnedPrompts | DeepPrompts = (
+            DeepPrompts(context.text_tower, *texts, settings.text_adapters, settings.prompt_layers)
+            if settings.prompt_layers
+            else LearnedPrompts(context.text_tower, *texts, settings.text_adapters)
         )
+        self._text_rows = [*context.sizes[: len(self._primitives)], len(self.seen_pairs)]
+        self.held: Held | None = None
+        if settings.prompt_period > 1:
+            if settings.beta and settings.intervention == "counterfactual":
+                raise InputError(
+                    "The counterfactual loss reads other prompts in every batch, so they cannot "
+                    "be held. Set method.prompt_period=1."
+                )
+            shape = sum(self._text_rows), context.text_tower.width
+            self.held = Held(shape, settings.prompt_period)
         aligned = context.towers_are_aligned
         width = context.image_width if aligned else settings.width
         if width % 2:
@@ -196,17 +215,29 @@ class I2CD(Method):
         seen_places, target_places, _ = places.split([len(seen), len(targets), len(others)])
         return torch.stack([codes // objects, codes % objects], 1), seen_places, target_places
 
+    def _seen_text(self) -> Embeddings:
+        """Return the prototypes of the primitives and, as "pair", of the seen pairs."""
+
+        def encode() -> Tensor:
+            primitives = map(self.prompts.primitives, self._primitives)
+            return torch.cat([*primitives, self.prompts.pairs(self.seen_pairs)])
+
+        encoded = self.held(encode) if self.held and torch.is_grad_enabled() else encode()
+        branches = zip((*self._primitives, "pair"), encoded.split(self._text_rows), strict=True)
+        return {branch: self._text(branch, vectors) for branch, vectors in branches}
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         settings, size = self.settings, batch.size
-        concepts, visual = self.embed_concepts(), self.visual(batch.features)
         counterfactual = settings.beta > 0 and settings.intervention == "counterfactual"
+        concepts = self.embed_concepts() if counterfactual else self._seen_text()
+        visual = self.visual(batch.features)
         if counterfactual:
             donors = torch.randperm(size).to(visual.device)
             pairs, seen_places, targets = self._counterfactual_pairs(batch, donors)
             prototypes = self.embed_pairs(concepts, pairs)
             seen_prototypes = prototypes[seen_places]
         else:
-            seen_prototypes = self.embed_pairs(concepts, self.seen_pairs)
+            seen_prototypes = concepts["pair"]
         cosines = normalize(visual[:size], dim=1) @ seen_prototypes.T
         losses = {"pair": self._classify(cosines, batch.pairs[:size])}
         if not self._primitives:
@@ -217,12 +248,15 @@ class I2CD(Method):
             attribute = self._classify(found["attribute"], batch.attributes[:size])
             return attribute + self._classify(found["object"], batch.objects[:size])
 
-        latents, volumes = self.flow(visual)
+        # Partners take part only in the factor loss and the round trip.
+        stops = settings.alpha > 0 and settings.factor_gradient == "stop"
+        stopped = self.flow(visual.detach()) if stops else None
+        whole = not stops or self.needs(settings).partner_gradients
+        latents, volumes = self.flow(visual if whole else visual[:size])
         partners = [p for p in (batch.same_attribute, batch.same_object) if p is not None]
         primitives = primitive_loss(latents[:size])
         if settings.alpha:
-            stops = settings.factor_gradient == "stop"
-            flowed = self.flow(visual.detach()) if stops else (latents, volumes)
+            flowed = stopped or (latents, volumes)
             losses["factor"] = settings.alpha * self._factor_loss(flowed[0], flowed[1], partners)
             losses["primitives"] = settings.alpha * primitives
         if settings.beta:
