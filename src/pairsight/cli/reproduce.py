@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from pairsight.cli import options
 from pairsight.core.console import printable
-from pairsight.core.outputs import RESULTS, check_output
 
 
 def reproduce(
@@ -21,16 +20,14 @@ def reproduce(
     changes: options.Set = None,
 ) -> None:
     """Run a table over several seeds. Exits with 1 if a row could not run."""
-    from pairsight.experiments.formats import markdown, write_table
+    from pairsight.experiments.formats import check_table_outputs, markdown, write_table
     from pairsight.experiments.grid import load_grid
     from pairsight.experiments.reproduce import reproduce as run_table
     from pairsight.recipes.resolving import parse_assignments
 
     grid, path = load_grid(table)
     name = Path(table).stem if Path(table).is_file() else table.replace("/", "-")
-    for suffix, kind in RESULTS.items():
-        if suffix != ".png" or grid.sweep is not None:
-            check_output(out / f"{name}{suffix}", kind, [data, path])
+    check_table_outputs(name, grid, out, [data, path])
     result = run_table(table, data, out, seeds, parse_assignments(changes or []))
     write_table(result, out)
     print(printable(markdown(result)))

@@ -4,11 +4,14 @@ import csv
 import io
 import re
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 from pairsight.core.console import duration
 from pairsight.core.files import replacing, write_text
+from pairsight.core.outputs import RESULTS, check_output
 from pairsight.data.tables import inert
+from pairsight.experiments.grid import Grid
 from pairsight.experiments.reproduce import RowResult, TableResult
 
 _TITLES = {
@@ -130,8 +133,16 @@ def _plot(table: TableResult, key: str, values: list[object], path: Path) -> Non
         figure.savefig(partial, format="png", dpi=150)
 
 
+def check_table_outputs(name: str, grid: Grid, out: Path, inputs: Sequence[Path] = ()) -> None:
+    """Refuse to let a table replace any file but an earlier table."""
+    for suffix, kind in RESULTS.items():
+        if suffix != ".png" or grid.sweep is not None:
+            check_output(out / f"{name}{suffix}", kind, inputs)
+
+
 def write_table(table: TableResult, out: Path) -> None:
     """Write `<name>.md`, `.tex`, `.csv` and, for a sweep, `.png` into `out`."""
+    check_table_outputs(table.name, table.grid, out)
     for suffix, render in ((".md", markdown), (".tex", _latex), (".csv", _csv)):
         write_text(out / f"{table.name}{suffix}", render(table))
     if (sweep := table.grid.sweep) is not None:

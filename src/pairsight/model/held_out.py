@@ -101,7 +101,8 @@ def held_out_data(
             data = _sides_from_the_run(run, verify_once(data)[0], split)
         data = _in_vocabulary(run, replace(data, records=data.part(split)))
         if data.records or data.problems:
-            skip = run.recipe.data.skip_unusable or bool(settings and settings.skip_unusable)
+            said = settings is not None and "skip_unusable" in settings.model_fields_set
+            skip = (settings if settings and said else run.recipe.data).skip_unusable
             for line in data.require_usable(skip):
                 say(line)
     if not data.records:
