@@ -76,7 +76,8 @@ def _load_transformers(weights: Weights, generic: bool) -> tuple[ImageEncoder, P
     processor = _load_processor(weights)
     preprocessing = _preprocessing(weights, processor, generic)
     bgr = not generic and published_preprocessing.reads_bgr(processor)
-    return transformers_encoder(load_transformers_model(weights), generic, bgr), preprocessing
+    model = load_transformers_model(weights, for_images=True)
+    return transformers_encoder(model, generic, bgr), preprocessing
 
 
 def load_image_encoder(

@@ -114,7 +114,8 @@ class ImageTower(nn.Module):
 
     @torch.no_grad()
     def _measure_widths(self) -> None:
-        hidden, widths = self._stem(self.blank()), {}
+        hidden = self._stem(self.blank())
+        widths: dict[str, int] = {}
         for number, block in enumerate(self.encoder.blocks(), 1):
             hidden = self.encoder.run(block, hidden)
             widths |= {k: pool(hidden).shape[1] for k, pool in self.pooling.joined(number).items()}

@@ -9,7 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from pairsight.backbones.weights import Pretrained, Weights, load_transformers_model, unloadable
+from pairsight.backbones.weights import (
+    Pretrained,
+    Weights,
+    load_transformers_model,
+    quiet_transformers,
+    unloadable,
+)
 from pairsight.core.errors import InputError, first_line
 
 
@@ -236,6 +242,7 @@ def is_dual_encoder(weights: Weights) -> bool:
     return weights.config.get("model_type") in _DUAL_ENCODERS
 
 
+@quiet_transformers()
 def load_text_encoder(weights: Weights) -> TextEncoder:
     """Return the frozen model with its tokenizer."""
     from transformers import AutoTokenizer

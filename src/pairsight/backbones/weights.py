@@ -131,14 +131,21 @@ def quiet_transformers() -> Iterator[None]:
 
 
 @quiet_transformers()
-def load_transformers_model(weights: Weights) -> Any:
+def load_transformers_model(weights: Weights, for_images: bool = False) -> Any:
     """Load a model in float32, refusing one that would be left partly random."""
     import torch
     import transformers
 
     try:
+        config = transformers.AutoConfig.from_pretrained(weights.folder, trust_remote_code=False)
+        # SigLIP's image tower is a whole model, and can be a quarter of the weights.
+        alone = for_images and config.model_type in ("siglip", "siglip2")
         model, report = transformers.AutoModel.from_pretrained(
-            weights.folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+            weights.folder,
+            config=config.vision_config if alone else config,
+            dtype=torch.float32,
+            output_loading_info=True,
+            trust_remote_code=False,
         )
     except Exception as error:  # Damaged files surface as many types.
         raise unloadable(weights, first_line(error)) from error

@@ -1,7 +1,7 @@
 """What a method is. Shapes use B images, A attributes, O objects, P pairs and D width."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -55,6 +55,10 @@ class Mixing:
     """A mask of the weights that may change."""
     fallbacks: dict[str, Tensor]
     """Named weights to use instead, if they do better on validation data."""
+    simpler: dict[str, "Mixing"] = field(default_factory=dict)
+    """Named mixes of the same terms, which are fitted too and then serve as further fallbacks."""
+    open_world: bool = False
+    """Fit against the open world's rivals as well, for terms that tell which pairs exist."""
 
 
 @dataclass(frozen=True)
@@ -138,12 +142,12 @@ class Method(nn.Module):
         """Say what the method needs with these settings."""
         return Needs()
 
-    def prompts(self) -> list[str]:
+    def list_prompts(self) -> list[str]:
         """List plain texts for the backbone's own text tower to read once, before training."""
         return []
 
     def note_prompts(self, encoded: EncodedPrompts) -> None:
-        """See the vectors of `prompts`. Keep them in buffers: a stored run reads no text."""
+        """See the vectors of `list_prompts`. Keep them in buffers: a stored run reads no text."""
 
     def note_counts(self, counts: Tensor) -> None:
         """See how many training images each of the `seen_pairs` has, before training starts."""

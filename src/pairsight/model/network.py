@@ -1,19 +1,21 @@
 """An image tower and a method, built from a recipe."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from pairsight.backbones.adapter_mixture import AdapterMixture
+from pairsight.backbones.text_encoders import is_dual_encoder
 from pairsight.backbones.text_tower import TextTower
 from pairsight.backbones.weights import trained_state
-from pairsight.backbones.word_vectors import phrases_for, to_width, word_vectors
+from pairsight.backbones.word_vectors import all_phrases_for, phrases_for, to_width, word_vectors
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.methods.interface import Context
+from pairsight.methods.interface import Context, JointSpace
 from pairsight.model.mix import arranged_mix
 from pairsight.model.needs import needs_of
 from pairsight.model.pretrained import Pin, PretrainedModels
@@ -44,13 +46,13 @@ class Network(nn.Module):
         self.tower = models.image_tower(recipe.backbone, self.needs)
         if self.needs.upper_blocks:
             models.give_up_tower()  # The method attaches its own parts to it.
-        is_clip = weights["image"].config.get("model_type") == "clip"
+        is_dual = is_dual_encoder(weights["image"])
         text_tower = None
         if self.needs.text_tower:
-            if recipe.text.name is None and not is_clip:
+            if recipe.text.name is None and not is_dual:
                 raise InputError(
                     f"{recipe.backbone.name} has no text tower, and {recipe.method['name']} needs "
-                    "one. Use a CLIP model as --backbone, or name a text model, as in "
+                    "one. Use a CLIP or SigLIP model as --backbone, or name a text model, as in "
                     "--set text.name=sentence-transformers/all-MiniLM-L6-v2."
                 )
             weights["text"] = weights["image"]
@@ -75,6 +77,11 @@ class Network(nn.Module):
         unchanged = not (self.tower.summarised or backbone.colour_bins or backbone.standardise)
         same_model = len({w.fingerprint for w in weights.values()}) == 1
         listed = vocabulary.seen_pairs if candidates is None else candidates
+        names = (
+            all_phrases_for(vocabulary.attributes, recipe.text),
+            all_phrases_for(vocabulary.objects, recipe.text),
+        )
+        joint_space = JointSpace(self.tower.own_width, self.tower.own_feature, names)
         context = Context(
             vocabulary=vocabulary,
             attribute_phrases=attributes,
@@ -83,11 +90,13 @@ class Network(nn.Module):
             token_width=self.tower.token_width,
             word_vectors=starting_vectors,
             text_tower=text_tower,
-            towers_are_aligned=is_clip and same_model and unchanged and not recipe.text.layers,
+            towers_are_aligned=is_dual and same_model and unchanged and not recipe.text.layers,
             candidates=torch.from_numpy(listed) if self.needs.candidates else None,
             image_tower=self.tower if self.needs.upper_blocks else None,
+            joint_space=joint_space if is_dual else None,
         )
         self.method = recipe.method_type(recipe.method_settings, context)
+        self.autocast: Callable[[], AbstractContextManager[object]] = nullcontext
         self.eval()
 
     @property
@@ -96,9 +105,9 @@ class Network(nn.Module):
         return self.tower.feature_mean.device
 
     def place(self, workers: Workers) -> Self:
-        """Move to the device, and run a method's own towers at the image tower's precision."""
-        for module in self.method.modules():
-            if isinstance(module, TextTower | AdapterMixture):
+        """Move to the device, and run every tower at the workers' precision."""
+        for module in self.modules():
+            if isinstance(module, Network | TextTower | AdapterMixture):
                 module.autocast = workers.autocast
         return self.to(workers.device)
 

@@ -90,7 +90,9 @@ class Predictor:
     @torch.no_grad()
     def rank(self, pixels: NDArray[np.uint8], top_k: int) -> list[tuple[Prediction, ...]]:
         """Return the best pairs for a (B, H, W, 3) batch."""
-        features = self.network.tower({PIXELS: torch.tensor(pixels, device=self.network.device)})
+        batch = torch.tensor(pixels, device=self.network.device)
+        with self.network.autocast():
+            features = self.network.tower({PIXELS: batch})
         names, count = self.network.vocabulary.names, min(top_k, int(self.allowed.sum()))
         barred = torch.from_numpy(~self.allowed)
         ranked = []

@@ -35,8 +35,7 @@ class StoredRun(OpenedRun):
     ) -> None:
         """`models` are those that training has loaded already."""
         super().__init__(run, overrides)
-        precision = self.recipe.training.precision
-        self.workers = Workers(device, "fp32" if precision == "fp32" else "auto")
+        self.workers = Workers(device, self.recipe.training.precision)
         self._models = models or PretrainedModels()
 
     def _load(self, vocabulary: Vocabulary, name: str) -> Network:

@@ -11,6 +11,7 @@ from pairsight.features.extraction import decode, open_stores, pixel_batch_size
 from pairsight.model.network import Network
 from pairsight.recipes.schema import TrainingSettings
 from pairsight.training.budget import PASSES_TO_TRAIN, training_passes
+from pairsight.training.reading import reading_work
 
 _TIMED_SIDE = 1024
 
@@ -39,7 +40,7 @@ def _seconds_per_operation(device: torch.device) -> float:
 def expected_seconds(
     network: Network, data: Dataset, settings: TrainingSettings, workers: Workers
 ) -> float:
-    """Estimate the time for features that the cache lacks, the epochs and any survey."""
+    """Estimate the time for features that the cache lacks, prompts, epochs and any survey."""
     tower, training, validation = network.tower, data.part("train"), data.part("val")
     missing = 0
     if tower.taps:
@@ -54,6 +55,6 @@ def expected_seconds(
     survey_work = network.needs.survey * 2 * tower.width**2 * (images + tower.width)
     return (
         passes * _seconds_per_image(tower, training, workers) / workers.count
-        + training_work * _seconds_per_operation(workers.device)
+        + (training_work + reading_work(network)) * _seconds_per_operation(workers.device)
         + survey_work * _seconds_per_operation(torch.device("cpu"))
     )

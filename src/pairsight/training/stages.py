@@ -19,6 +19,7 @@ from pairsight.training.learning import require_learning
 from pairsight.training.loop import Trainer
 from pairsight.training.mixing import fit_mix
 from pairsight.training.operating_point import measure_feasibility, store_operating_point
+from pairsight.training.reading import show_prompts
 from pairsight.training.selection import describe_score
 from pairsight.training.steps import BatchRunner
 from pairsight.training.validation import Validation
@@ -75,6 +76,7 @@ class Stages:
         if checkpoint is not None and checkpoint.position.stage == stage:
             trainer.restore(checkpoint)
         else:
+            show_prompts(network)
             preparation.fit_standardisation(network, images)
             preparation.show_counts(network, runner.labels)
             preparation.show_preview(network, images)

@@ -1,5 +1,8 @@
 """Zero-shot CLIP, as in Nayak, Yu and Bach (ICLR 2023)."""
 
+from typing import Literal
+
+from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -12,10 +15,12 @@ class ClipSettings(Settings):
     """The `[method]` table for zero-shot CLIP."""
 
     prefix: str = "a photo of"
+    scale: PositiveFloat | Literal["model"] = 100.0
+    """Of the cosine. "model" takes the backbone's own logit scale and bias."""
 
 
 class ZeroShotClip(Method):
-    """Scores a pair by 100 * cos(image, "a photo of <attribute> <object>"). Nothing is trained."""
+    """Scores a pair by a scaled cos(image, "a photo of <attribute> <object>"), untrained."""
 
     settings_type = ClipSettings
 
@@ -37,4 +42,7 @@ class ZeroShotClip(Method):
         return {"pair": normalize(features.pooled, dim=1)}
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
-        return 100 * images["pair"] @ prototypes.T
+        cosines, encoder = images["pair"] @ prototypes.T, self.text.encoder
+        if self.settings.scale == "model":
+            return encoder.logit_scale * cosines + encoder.logit_bias
+        return self.settings.scale * cosines
