@@ -1,12 +1,24 @@
 import json
+from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from method_parts import SEEN, VOCABULARY, build, random_batch
 from torch.nn.functional import cosine_similarity
 
+import pairsight
+from pairsight.core.devices import Workers
+from pairsight.core.vocabulary import Vocabulary
+from pairsight.data.batches import plan_epoch
+from pairsight.data.dataset import Dataset
+from pairsight.data.verification import add_digests
+from pairsight.features.images import ImageSet
+from pairsight.model.network import Network
 from pairsight.nn.flow import ActNorm, Flow
+from pairsight.recipes.resolving import load_recipe
 from pairsight.scoring import bank as scoring
+from pairsight.training.steps import BatchRunner
 
 SIGMA = 0.975
 
@@ -188,3 +200,42 @@ def test_a_clip_folder_goes_through_the_papers_recipe(
     assert sum(p["probability"] for p in json.loads(output)["predictions"]) == pytest.approx(
         1, abs=1e-5
     )
+
+
+def test_partners_without_gradients_change_no_gradient(tiny_settings, toy_records):
+    settings = {"tune": "adapters", "tuned_blocks": 1, "factor_gradient": "stop", "dropout": 0.0}
+    recipe, workers = load_recipe("i2cd", tiny_settings["i2cd"] | settings), Workers("cpu")
+    records = add_digests(Dataset("", toy_records[::4])).records
+    vocabulary, results = Vocabulary.from_pairs(record.pair for record in records), []
+    for whole in (False, True):
+        torch.manual_seed(0)
+        network, rows = Network(recipe, vocabulary).train(), []
+        network.needs = replace(network.needs, partner_gradients=whole)
+        network.tower.register_forward_hook(
+            lambda _, __, out, rows=rows: rows.append(len(out.pooled) * out.pooled.requires_grad)
+        )
+        runner = BatchRunner(network, ImageSet(records, network.tower, workers), workers)
+        plan = plan_epoch(runner.labels, 8, "dataset", np.random.default_rng(0))[0]
+        assert len(plan.images) > 8
+        sum(runner.losses(plan, 0).values()).backward()
+        assert sum(rows) == (len(plan.images) if whole else 8)
+        results.append({k: p.grad for k, p in network.named_parameters() if p.requires_grad})
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)
+
+
+def test_the_siglip_recipe_trains_both_towers_and_predicts_as_it_evaluates(
+    models, toy_table, tmp_path
+):
+    settings = {"flow_hidden": 8, "flow_blocks": 2, "projection_hidden": 16, "area": 32 * 32}
+    settings |= {"tuned_blocks": 2, "prompt_layers": 2, "prompt_period": 2, "min_batches": 10}
+    settings |= {"learning_rate": 0.01, "token_fraction": 1.0, "epochs": 4}
+    recipe, backbone = "i2cd/ut-zappos-siglip", models["dual-siglip2"]
+    model = pairsight.train(toy_table, tmp_path, recipe, backbone=backbone, settings=settings)
+    method, assessment = model.network.method, model.assess("test", "open")
+    assert isinstance(method.from_image[1], torch.nn.Identity)
+    for adapters in (model.network.tower.adapters, method.prompts.tower.adapters):
+        assert all(own[-1][2].weight.any() for own in adapters.sets.values())
+    assert assessment.evaluation().best_seen > 50
+    results = model.predict([record.path for record in assessment.data.records])
+    found = [result.best.probability for result in results]
+    assert found == pytest.approx(assessment.answers.confidence, abs=2e-5)

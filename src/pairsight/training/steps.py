@@ -8,7 +8,7 @@ those of a single process.
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pairsight.backbones.image_tower import PIXELS
 from pairsight.core.batch import Batch, ImageFeatures, Partners
@@ -31,6 +31,22 @@ class BatchRunner:
             [torch.from_numpy(self.labels.T), torch.from_numpy(positions)[None]]
         )
         self._tower: Any = torch.compile(network.tower) if compile else network.tower
+        # A tuned BatchNorm joins the rows of a batch, so it must see them together.
+        joins_rows = any(
+            isinstance(module, nn.BatchNorm2d) and module.weight.requires_grad
+            for module in network.tower.modules()
+        )
+        self._spares_partners = not (network.needs.partner_gradients or joins_rows)
+
+    def _run_tower(self, inputs: dict[str, Tensor], proper: int) -> ImageFeatures:
+        """Record no gradients for the rows after the first `proper`, if none would be used."""
+        if not self._spares_partners or not 0 < proper < len(next(iter(inputs.values()))):
+            return self._tower(inputs)
+        first = self._tower({name: value[:proper] for name, value in inputs.items()})
+        with torch.no_grad():
+            rest = self._tower({name: value[proper:] for name, value in inputs.items()})
+        tokens = None if first.tokens is None else torch.cat([first.tokens, rest.tokens])
+        return ImageFeatures(torch.cat([first.pooled, rest.pooled]), tokens)
 
     def _features(self, plan: BatchPlan) -> ImageFeatures:
         workers, tower, total = self.workers, self.network.tower, len(plan.images)
@@ -46,8 +62,10 @@ class BatchRunner:
 
             paths = [self.images.records[i].path for i in own]
             inputs = {PIXELS: augmented(paths, tower.preprocessing, tower.settings.augmentation)}
+        inputs = {name: workers.send(value) for name, value in inputs.items()}
+        proper = min(max(plan.size - workers.share(total).start, 0), len(own))
         with workers.autocast():
-            features = self._tower({name: workers.send(value) for name, value in inputs.items()})
+            features = self._run_tower(inputs, proper)
         tokens = None if features.tokens is None else workers.assemble(features.tokens, total)
         return ImageFeatures(workers.assemble(features.pooled, total), tokens)
 
