@@ -21,9 +21,9 @@ from pairsight.scoring import bank as scoring
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.training.steps import BatchRunner
 
-# Zero-shot CLIP learns nothing, and has its own tests.
+# The zero-shot methods learn nothing, and have their own tests.
 pytestmark = pytest.mark.parametrize(
-    "name", sorted(set(METHODS) - {"clip"} | {"compcos/open", "co-cge/open"})
+    "name", sorted(set(METHODS) - {"clip", "zero-shot"} | {"compcos/open", "co-cge/open"})
 )
 
 

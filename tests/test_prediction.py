@@ -179,31 +179,3 @@ def test_a_stored_feasibility_filter_removes_pairs(train_tiny, trained, toy_reco
     assert model.evaluate("val", "open").candidates == len(real) < 16
     (result,) = model.predict(toy_records[0].path, top_k=16)
     assert {(p.attribute, p.object) for p in result.predictions} == real
-
-
-def test_zero_shot_gives_clips_own_probabilities(models, toy_records, tmp_path, command):
-    import transformers
-
-    (tmp_path / "a.txt").write_text("old\r\nFaux.Fur\r\n\r\n", encoding="utf-16")
-    (tmp_path / "o.txt").write_text("hat")
-    lists = [
-        "--attributes",
-        tmp_path / "a.txt",
-        "--objects",
-        tmp_path / "o.txt",
-        "--out",
-        tmp_path / "run",
-    ]
-    status, _, errors = command("zero-shot", *lists, "--backbone", models["dinov2"])
-    assert (status, "CLIP" in errors, (tmp_path / "run").exists()) == (2, True, False)
-    assert command("zero-shot", *lists, "--backbone", models["clip"])[0] == 0
-
-    (result,) = pairsight.load(tmp_path / "run").predict(toy_records[0].path, top_k=2)
-    texts = [f"a photo of {p.attribute.replace('.', ' ')} hat" for p in result.predictions]
-    processor = transformers.CLIPProcessor.from_pretrained(models["clip"])
-    inputs = processor(
-        text=texts, images=Image.open(toy_records[0].path), padding=True, return_tensors="pt"
-    )
-    output = transformers.CLIPModel.from_pretrained(models["clip"])(**inputs)
-    expected = (100 * output.image_embeds @ output.text_embeds.T).softmax(1)[0].tolist()
-    assert [p.probability for p in result.predictions] == pytest.approx(expected, abs=0.02)

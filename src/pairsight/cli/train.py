@@ -71,14 +71,37 @@ def zero_shot(
     out: Out,
     backbone: options.Backbone = None,
     overwrite: options.Overwrite = False,
+    templates: Annotated[
+        list[str] | None,
+        Option(
+            "--template",
+            metavar="TEXT",
+            help="A prompt with {attribute} and {object} in it. Can be repeated.",
+        ),
+    ] = None,
+    names: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A table with a row for each name of a label: label, name."),
+    ] = None,
+    pairs: options.Pairs = None,
+    changes: options.Set = None,
 ) -> None:
-    """Make a run from two word lists with CLIP, with no training."""
+    """Make a run from two word lists with SigLIP 2 or CLIP, with no training."""
+    from pairsight.recipes.resolving import parse_assignments
     from pairsight.training.zero_shot import zero_shot as make_run
 
     vocabulary = make_run(
-        attributes, objects, out, backbone=backbone, overwrite=overwrite
+        attributes,
+        objects,
+        out,
+        backbone=backbone,
+        overwrite=overwrite,
+        templates=templates or None,
+        names=names,
+        pairs=pairs,
+        settings=parse_assignments(changes or []),
     ).vocabulary
     print(
         f"{out} names {len(vocabulary.attributes)} attributes x {len(vocabulary.objects)} objects."
     )
-    say("Its probabilities are CLIP's own: without labelled images they are not calibrated.")
+    say("Its probabilities are the backbone's own: with no labels they are not calibrated.")

@@ -111,3 +111,28 @@ def read_pair_scores(path: Path, vocabulary: Vocabulary) -> NDArray[np.float32]:
     if unknown:
         say(f"{path}: {unknown:,} rows are about names that the data does not have.")
     return np.nan_to_num(scores, nan=float(np.nanmin(scores))).ravel()
+
+
+def read_other_names(path: Path, vocabulary: Vocabulary) -> dict[str, list[str]]:
+    """Read a table with the columns label and name, which has a row for each name of a label."""
+    chosen = {"label": "label", "name": "name"}
+    table = read_table(path, header_score(chosen))
+    if header_score(chosen)(table.header) < len(chosen):
+        raise InputError(f"{path}: needs the columns label and name. Add that header row.")
+    columns = find_columns(table, chosen)
+    sides = {"attribute": vocabulary.attributes, "object": vocabulary.objects}
+    names: dict[str, list[str]] = {}
+    for number, row in table.rows:
+        label, name = (tidy(from_inert(row[columns[role]])) for role in chosen)
+        places = {kind: vocabulary.find(kind, label) for kind in sides}
+        found = {sides[kind][place] for kind, place in places.items() if place is not None}
+        if not found:
+            hint = suggestion(label, vocabulary.attributes + vocabulary.objects)
+            raise InputError(f"{path}, row {number}: {label!r} is in neither list. {hint}")
+        if not name or any(cell.strip() for cell in row[len(table.header) :]):
+            raise InputError(f"{path}, row {number}: needs one name. Give each name its own row.")
+        for own in found:
+            names[own] = list(dict.fromkeys([*names.get(own, []), name]))
+    if not names:
+        raise InputError(f"{path}: has a header but no names. Add a row for each name.")
+    return names

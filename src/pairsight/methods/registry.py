@@ -35,6 +35,7 @@ METHODS = {
     "symnet": "SymNet",
     "tmn": "Tmn",
     "troika": "Troika",
+    "zero-shot": "ZeroShot",
 }
 _MAIN_METHODS = ("blend", "deca", "i2cd")
 _FILE_MODULE = "pairsight_method_"
