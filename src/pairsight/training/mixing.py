@@ -1,5 +1,6 @@
 """Fitting the weights of a method's terms on validation data. The method never sees the labels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ from pairsight.training.divergence import REMEDY, DivergedError, finite_metrics
 from pairsight.training.selection import selection_score
 
 _MOST_IMAGES = 5000
+_MOST_OPEN_SCORES = 50_000_000
+_RETREATS = (0.5, 0.75, 0.9)
 _RIVALS = 64
 _PULL, _PULL_IMAGES = 0.2, 15.0
 """The penalty on leaving the start is `_PULL + _PULL_IMAGES / images`. Its first part stays with
@@ -36,46 +39,65 @@ class ChosenMix:
     metrics: Metrics
 
 
+@dataclass(frozen=True)
+class _Contests:
+    """Each image's true pair, then its main rivals."""
+
+    terms: Tensor
+    """(N, K, T), less the true pair's."""
+    columns: Tensor
+    unseen: Tensor
+
+    def loss(self, weights: Tensor, log_scale: Tensor, bias: Tensor) -> Tensor:
+        true = self.columns[:, 0]
+        repeated = self.columns == true[:, None]
+        repeated[:, 0] = False
+        logits = log_scale.exp() * (self.terms @ weights) + bias * self.unseen
+        logits = logits.masked_fill(repeated, -torch.inf)
+        losses = cross_entropy(logits, torch.zeros_like(true), reduction="none")
+        losses = (1 - (-_TOLERANCE * losses).exp()) / _TOLERANCE
+        shares = true.bincount()[true].double() ** -_BALANCE
+        return losses @ shares / shares.sum()
+
+
 def _contests(
-    bank: PrototypeBank, images: Embeddings, true: Tensor, seen: Tensor, mixing: Mixing
-) -> tuple[Tensor, Tensor]:
-    """Return (N, K, T) terms and (N, K) columns: each image's true pair, then its main rivals."""
+    bank: PrototypeBank, vocabulary: Vocabulary, images: Embeddings, labels: Indices, start: Tensor
+) -> _Contests:
+    seen = torch.from_numpy(vocabulary.is_seen(bank.pairs))
+    true = torch.from_numpy(vocabulary.positions(labels, bank.pairs))
     mix, parts = bank.method.mix, []
-    mix.copy_(mixing.start)
+    mix.copy_(start)
     for rows, block in bank.rows(images):
         scores, picked = block.cpu(), [true[rows, None]]
         for side in (seen.nonzero()[:, 0], (~seen).nonzero()[:, 0]):
             picked.append(side[scores[:, side].topk(min(_RIVALS, len(side))).indices])
         parts.append(torch.cat(picked, 1))
-    columns, terms = torch.cat(parts), []
+    columns, each = torch.cat(parts), []
     # The score is linear in the mix, so a single 1 in it gives one term.
     for unit in torch.eye(len(mix)):
         mix.copy_(unit)
         blocks = [block.cpu().gather(1, columns[rows]) for rows, block in bank.rows(images)]
-        terms.append(torch.cat(blocks))
-    return torch.stack(terms, 2), columns
+        each.append(torch.cat(blocks))
+    terms = torch.stack(each, 2)
+    return _Contests((terms - terms[:, :1]).double(), columns, ~seen[columns])
 
 
-def _likeliest(terms: Tensor, columns: Tensor, seen: Tensor, mixing: Mixing) -> Tensor:
+def _likeliest(worlds: list[_Contests], mixing: Mixing) -> Tensor:
     """Maximise the true pairs' likelihood. The scale and the bias are left to calibration."""
-    terms, unseen = (terms - terms[:, :1]).double(), ~seen[columns]
-    repeated = columns == columns[:, :1]
-    repeated[:, 0] = False
     change = torch.zeros(len(mixing.start), dtype=torch.float64, requires_grad=True)
-    log_scale, bias = (torch.tensor(v, dtype=torch.float64, requires_grad=True) for v in (-0.7, 0))
-    optimiser = torch.optim.LBFGS(
-        [change, log_scale, bias], max_iter=60, line_search_fn="strong_wolfe"
+    log_scales, biases = (
+        torch.full((len(worlds),), v, dtype=torch.float64, requires_grad=True) for v in (-0.7, 0.0)
     )
-    shares = columns[:, 0].bincount()[columns[:, 0]].double() ** -_BALANCE
-    pull = _PULL + _PULL_IMAGES / len(terms)
+    optimiser = torch.optim.LBFGS(
+        [change, log_scales, biases], max_iter=60, line_search_fn="strong_wolfe"
+    )
+    pull = _PULL + _PULL_IMAGES / len(worlds[0].terms)
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        logits = log_scale.exp() * (terms @ (mixing.start + change * mixing.free)) + bias * unseen
-        logits = logits.masked_fill(repeated, -torch.inf)
-        losses = cross_entropy(logits, columns.new_zeros(len(logits)), reduction="none")
-        losses = (1 - (-_TOLERANCE * losses).exp()) / _TOLERANCE
-        total = losses @ shares / shares.sum() + pull * change.square().sum()
+        weights = mixing.start + change * mixing.free
+        losses = [w.loss(weights, log_scales[i], biases[i]) for i, w in enumerate(worlds)]
+        total = torch.stack(losses).mean() + pull * change.square().sum()
         total.backward()
         return total
 
@@ -83,29 +105,51 @@ def _likeliest(terms: Tensor, columns: Tensor, seen: Tensor, mixing: Mixing) -> 
     return (mixing.start + change.detach() * mixing.free).float()
 
 
+def _fitted(
+    bank: PrototypeBank, vocabulary: Vocabulary, images: Embeddings, labels: Indices, mixing: Mixing
+) -> Tensor:
+    def contests(bank: PrototypeBank, count: int) -> _Contests:
+        sample = slice(min(count, _MOST_IMAGES))
+        return _contests(bank, vocabulary, select(images, sample), labels[sample], mixing.start)
+
+    worlds = [contests(bank, len(labels))]
+    if mixing.open_world and len(every := vocabulary.all_pairs()) > len(bank.pairs):
+        worlds.append(contests(PrototypeBank(bank.method, every), _MOST_OPEN_SCORES // len(every)))
+    return _likeliest(worlds, mixing)
+
+
 def fit_mix(
     bank: PrototypeBank, vocabulary: Vocabulary, images: Embeddings, labels: Indices, mixing: Mixing
 ) -> ChosenMix:
     """Set the method's `mix` to the fitted weights, or to a fallback that does better here."""
-    seen = torch.from_numpy(vocabulary.is_seen(bank.pairs))
-    true = torch.from_numpy(vocabulary.positions(labels, bank.pairs))
-    options = {"the starting mix": mixing.start}
-    # With one kind of image, the fit would give the other kind up.
-    if len(np.unique(vocabulary.is_seen(labels))) == 2:
-        sample = slice(_MOST_IMAGES)
-        terms, columns = _contests(bank, select(images, sample), true[sample], seen, mixing)
-        if (fitted := _likeliest(terms, columns, seen, mixing)).isfinite().all():
-            options = {"the fitted mix": fitted}
-    options |= mixing.fallbacks
-    results = {}
-    for name, weights in options.items():
-        bank.method.mix.copy_(weights)
-        if (metrics := finite_metrics(bank, vocabulary, images, labels)) is not None:
-            results[name] = metrics
-    if not results:
+
+    def tried(options: dict[str, Tensor]) -> Iterator[ChosenMix]:
+        for name, weights in options.items():
+            bank.method.mix.copy_(weights)
+            if (metrics := finite_metrics(bank, vocabulary, images, labels)) is not None:
+                named = dict(zip(mixing.terms, weights.tolist(), strict=True))
+                yield ChosenMix(name, named, metrics)
+
+    def fitted(own: Mixing) -> Tensor:
+        # With one kind of image, the fit would give the other kind up.
+        if len(np.unique(vocabulary.is_seen(labels))) < 2:
+            return own.start
+        weights = _fitted(bank, vocabulary, images, labels, own)
+        return weights if weights.isfinite().all() else own.start
+
+    first = fitted(mixing)
+    name = "the starting mix" if first is mixing.start else "the fitted mix"
+    options = {name: first, **{k: fitted(v) for k, v in mixing.simpler.items()}, **mixing.fallbacks}
+    best = max(tried(options), key=lambda mix: selection_score(mix.metrics), default=None)
+    if best is None:
         raise DivergedError(f"Training failed: no mix of its terms gives finite scores. {REMEDY}")
-    best = max(results, key=lambda name: selection_score(results[name]))
-    bank.method.mix.copy_(options[best])
-    return ChosenMix(
-        best, dict(zip(mixing.terms, options[best].tolist(), strict=True)), results[best]
-    )
+    if mixing.open_world and best.name != name:
+        # A fallback knows less of the open world, so a step toward it is enough if it does as well.
+        target = options[best.name] * first.abs().sum() / options[best.name].abs().sum()
+        steps = {
+            f"{name}, {s:.0%} of the way to {best.name}": first.lerp(target, s) for s in _RETREATS
+        }
+        floor = selection_score(best.metrics)
+        best = next((mix for mix in tried(steps) if selection_score(mix.metrics) >= floor), best)
+    bank.method.mix.copy_(torch.tensor([*best.weights.values()]))
+    return best

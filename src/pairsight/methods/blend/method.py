@@ -8,9 +8,10 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
-from pairsight.core.batch import Batch, ImageFeatures
+from pairsight.core.batch import Batch, EncodedPrompts, ImageFeatures
 from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
+from pairsight.methods.blend.language import TEXT_TERMS, Language
 from pairsight.methods.interface import Context, Embeddings, Method, Mixing, Needs
 from pairsight.nn.concepts import by_pair, sum_by_pair
 from pairsight.nn.frequencies import log_frequencies
@@ -18,8 +19,9 @@ from pairsight.nn.gaussians import AdditiveGaussians
 from pairsight.nn.heads import Dropout, Regression, head
 from pairsight.nn.moments import Moments
 from pairsight.nn.neighbours import Neighbours
+from pairsight.nn.pair_prompts import MOST_PROMPTS, TEMPLATE, PairPrompts, Templates
 
-Part = Literal["linear", "network", "gaussians", "neighbours", "frequency"]
+Part = Literal["linear", "network", "gaussians", "neighbours", "frequency", "text"]
 _START = {
     "linear attribute": 0.0,
     "network attribute": 0.4,
@@ -35,6 +37,7 @@ _START = {
     "neighbours pair": 0.15,
 }
 _ATTRIBUTE, _OBJECT, _GAUSSIANS, _FREQUENCIES = slice(3), slice(3, 6), slice(6, 8), slice(8, 11)
+_PAIR_VOTES, _TEXT = 11, slice(12, None)
 _VOTE_FLOOR = 0.01
 _MOST_FEATURES, _MOST_CONCEPTS = 20_000, 10_000
 _FARTHEST = 6.0
@@ -59,16 +62,21 @@ class BlendSettings(Settings):
     neighbour_width: PositiveInt = 256
     without: tuple[Part, ...] = ()
     """Parts to leave out of the mix, for ablations."""
+    language: bool = False
+    """Also read the labels' words, with the backbone's own text tower."""
+    templates: Templates = (TEMPLATE,)
+    most_prompts: PositiveInt = MOST_PROMPTS
+    """With more, a sum of two vectors stands for each pair's prompt."""
 
 
 class Blend(Method):
-    """Scores a pair by a weighted sum of log-evidence from five parts.
+    """Scores a pair by a weighted sum of log-evidence from five parts, or six.
 
     Two parts are trained by gradient: linear heads, and a network whose attribute and object
     evidence must add up to name the pair. Label frequencies are counted. Two parts are solved
     afterwards, from one pass over the training images: additive Gaussians and nearest neighbours.
-    The library then fits the weights on validation data, and keeps the linear heads alone if they
-    do better there.
+    With `language`, so is the evidence of the labels' words. The library then fits the weights on
+    validation data, and keeps a simpler mix if that does better there.
     """
 
     settings_type = BlendSettings
@@ -106,6 +114,12 @@ class Blend(Method):
         self.register_buffer("spread", torch.ones(width))
         self.register_buffer("counts", torch.ones(seen))
         self.register_buffer("frequencies", torch.zeros(3, *self.sizes))
+        self.language: Language | None = None
+        if settings.language and "text" not in settings.without:
+            self._space = space = context.require_joint_space()
+            text = PairPrompts(space.names, settings.templates, space.width, settings.most_prompts)
+            self.language = Language(text)
+        self._terms = (*_START, *(TEXT_TERMS if self.language else ()))
         # Epochs are judged by the parts that exist before the survey.
         early = self.mixing().start * self._weights_of("network", "frequency")
         self.register_buffer(
@@ -116,16 +130,31 @@ class Blend(Method):
         columns[self.seen_pairs[:, 0], self.seen_pairs[:, 1]] = torch.arange(seen)
         self.register_buffer("columns", columns, persistent=False)
 
-    @staticmethod
-    def _weights_of(*parts: str) -> Tensor:
-        return torch.tensor([float(any(part in term for part in parts)) for term in _START])
+    def _weights_of(self, *parts: str) -> Tensor:
+        return torch.tensor([float(any(part in term for part in parts)) for term in self._terms])
 
     def mixing(self) -> Mixing:
-        used = 1 - self._weights_of(*self.settings.without)
+        used = 1 - self._weights_of("text", *self.settings.without)
         fallbacks = {}
         if "linear" not in self.settings.without:
             fallbacks["the linear heads alone"] = self._weights_of("linear")
-        return Mixing(tuple(_START), torch.tensor([*_START.values()]) * used, used > 0, fallbacks)
+        start = torch.tensor([_START.get(term, 0.0) for term in self._terms]) * used
+        plain = Mixing(self._terms, start, used > 0, fallbacks)
+        if self.language is None:
+            return plain
+        fallbacks["zero-shot alone"] = self._weights_of(*TEXT_TERMS[:3])
+        text = pad(self.language.start(), (len(_START), 0))
+        if not text.any():
+            return plain
+        free, simpler = plain.free | (text > 0), {"the mix without text": plain}
+        return Mixing(self._terms, start + text, free, fallbacks, simpler, open_world=True)
+
+    def list_prompts(self) -> list[str]:
+        return self.language.text.prompts() if self.language else []
+
+    def note_prompts(self, encoded: EncodedPrompts) -> None:
+        assert self.language is not None
+        self.language.text.remember(encoded)
 
     def note_counts(self, counts: Tensor) -> None:
         self.counts = counts.float()
@@ -148,6 +177,8 @@ class Blend(Method):
     def survey(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
         moments, kept, pairs = None, [], []
         room = self.settings.neighbours
+        joint: list[tuple[Tensor, Tensor]] = []
+        wanted = self.language.images_needed(len(self.seen_pairs)) if self.language else 0
         for features, labels in batches:
             moments = moments or Moments(*self.sizes, features.mean(0))
             moments.add(features, labels)
@@ -155,10 +186,17 @@ class Blend(Method):
                 kept.append(features[:room].half())
                 pairs.append(self.columns[labels[:room, 0], labels[:room, 1]])
                 room -= len(features)
+            if wanted > 0:
+                joint.append((self._space.locate(features[:wanted]), labels[:wanted]))
+                wanted -= len(features)
         assert moments is not None
         self.mean, self.spread, covariance, sums = moments.standardised()
         self.gaussians.solve(moments.counts, sums, covariance)
         self.neighbours.remember(covariance, map(self._centred, kept), torch.cat(pairs))
+        if self.language:
+            features, labels = map(torch.cat, zip(*joint, strict=True))
+            places = self.columns[labels[:, 0], labels[:, 1]]
+            self.language.solve(features, labels, self.seen_pairs, places)
 
     def _centred(self, features: Tensor) -> Tensor:
         # A colour that training hardly showed would otherwise outweigh everything else.
@@ -179,6 +217,8 @@ class Blend(Method):
                 gaussians.split(self.sizes, 2)[k],
             )
             images[f"{kind} evidence"] = torch.cat(parts, 1)
+        if self.language:
+            images |= self.language(self._space.locate(features.pooled))
         return images
 
     def effects(self, images: Embeddings) -> tuple[Tensor, Tensor]:
@@ -186,15 +226,21 @@ class Blend(Method):
             weights = torch.cat([self.mix[own], self.mix[_GAUSSIANS]])
             return (images[f"{kind} evidence"] * weights[:, None]).sum(1)
 
-        return mixed("attribute", _ATTRIBUTE), mixed("object", _OBJECT)
+        attributes, objects = mixed("attribute", _ATTRIBUTE), mixed("object", _OBJECT)
+        if self.language is None:
+            return attributes, objects
+        text = self.language.effects(images, self.mix[_TEXT])
+        return attributes + text[0], objects + text[1]
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
         a, o, mix = pairs[:, 0], pairs[:, 1], self.mix
         constants = mix[_GAUSSIANS] @ self.gaussians.overlap[:, a, o] / _GAUSSIAN_TEMPERATURE
         constants = constants + mix[_FREQUENCIES] @ self.frequencies[:, a, o]
         primitives = sum_by_pair(*self.effects(images), pairs)
+        if self.language:
+            primitives.add_(self.language.rest(images, pairs, mix[_TEXT]))
         votes = images["pair votes"].index_select(1, self.columns[a, o])
-        return primitives.add_(constants).add_(votes.mul_(mix[-1]))
+        return primitives.add_(constants).add_(votes.mul_(mix[_PAIR_VOTES]))
 
     def spaces(self, features: ImageFeatures) -> Embeddings:
         images = self.embed_images(features, {})
