@@ -78,8 +78,8 @@ def prediction(inputs: Inputs) -> Iterator[str]:
     records = read_data(inputs.ut_zappos).records[::58][:500]
     rows = [(record.path, *record.pair) for record in records]
     # These few images would earn more patches than the whole benchmark does.
-    settings = {"budget.minutes": load_recipe("default").budget.minutes / 58}
-    model = pairsight.train(rows, inputs.scratch / "run", epochs=1, settings=settings)
+    settings = {"budget.minutes": load_recipe("fast").budget.minutes / 58}
+    model = pairsight.train(rows, inputs.scratch / "run", "fast", epochs=1, settings=settings)
     rate, peak = _predict_rate(model, [record.path for record in records]), matrix_peak()
     yield f"{rate:.1f} images/s at a matrix peak of {peak:.0f} GFLOP/s"
     yield f"scaled to a peak of 148 {against(rate * 148 / peak, least=25)}"

@@ -46,7 +46,7 @@ def carried_calibration(inputs: Inputs) -> Iterator[str]:
         # One image of each pair keeps every attribute and object in the sample.
         chosen = {*order[:7000].tolist(), *{r.pair: i for i, r in enumerate(training)}.values()}
         rows = [(training[i].path, *training[i].pair) for i in sorted(chosen)]
-        model = pairsight.train(rows, inputs.scratch / str(seed), seed=seed, refit=True)
+        model = pairsight.train(rows, inputs.scratch / str(seed), "fast", seed=seed, refit=True)
         for name, network in (("first", model.network), ("refitted", model.deployed)):
             for figure, value in _figures(model, network, further).items():
                 results[f"{name} model, {figure}"].append(float(value))

@@ -1,4 +1,4 @@
-"""`default` against `linear`, and against itself less one part, on small samples of UT-Zappos."""
+"""`fast` against `linear`, and against itself less one part, on small samples of UT-Zappos."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -24,12 +24,16 @@ _RETRAINED = {
 _COLOURS, _COLOUR_IMAGES = 36, 6500
 
 
-def _train(inputs: Inputs, size: int, seed: int, **changes: Any) -> pairsight.Model:
+def _train(
+    inputs: Inputs, size: int, seed: int, recipe: str = "fast", **changes: Any
+) -> pairsight.Model:
     """Train on a sample of the training images, which pairsight splits as it would a user's."""
     pool = read_data(inputs.ut_zappos).part("train")
-    chosen = np.sort(np.random.default_rng(seed).permutation(len(pool))[:size])
+    chosen = np.sort(np.random.fast_rng(seed).permutation(len(pool))[:size])
     rows = [(pool[i].path, *pool[i].pair) for i in chosen]
-    return pairsight.train(rows, inputs.scratch / "run", seed=seed, overwrite=True, **changes)
+    return pairsight.train(
+        rows, inputs.scratch / "run", recipe, seed=seed, overwrite=True, **changes
+    )
 
 
 def _mixed_without(model: pairsight.Model) -> Iterator[tuple[str, float]]:
@@ -38,20 +42,20 @@ def _mixed_without(model: pairsight.Model) -> Iterator[tuple[str, float]]:
     fitted_on = validation.bank, model.network.vocabulary, validation.images, validation.labels
     method.mix.copy_(method.mixing().start)
     yield "fitting the mix", model.evaluate().auc
-    for part in get_args(Part):
+    for part in (part for part in get_args(Part) if part != "text"):
         method.settings = method.settings.model_copy(update={"without": (part,)})
         fit_mix(*fitted_on, method.mixing())
         yield part, model.evaluate().auc
 
 
 def margins(inputs: Inputs) -> Iterator[str]:
-    """Compare test AUCs, closed and open, and what `default` loses without each part."""
+    """Compare test AUCs, closed and open, and what `fast` loses without each part."""
     for size in _SIZES:
         figures: dict[str, list[float]] = defaultdict(list)
         for seed in _SEEDS:
             model = _train(inputs, size, seed)
-            figures["default"].append(whole := model.evaluate().auc)
-            figures["default, open"].append(model.evaluate(world="open").auc)
+            figures["fast"].append(whole := model.evaluate().auc)
+            figures["fast, open"].append(model.evaluate(world="open").auc)
             lesser = dict(_mixed_without(model))
             for part, settings in _RETRAINED.items():
                 lesser[part] = _train(inputs, size, seed, settings=settings).evaluate().auc
@@ -62,7 +66,7 @@ def margins(inputs: Inputs) -> Iterator[str]:
             figures["linear"].append(model.evaluate().auc)
             figures["linear, open"].append(model.evaluate(world="open").auc)
         yield from (f"{size:,} images, {line}" for line in spreads(figures))
-        margin = statistics.mean(figures["default"]) - statistics.mean(figures["linear"])
+        margin = statistics.mean(figures["fast"]) - statistics.mean(figures["linear"])
         yield f"{size:,} images, margin {against(margin, least=3)}"
 
 
@@ -76,10 +80,10 @@ def colour_margin(inputs: Inputs) -> Iterator[str]:
     odds = np.array([counts[colour] ** -0.5 for _, colour, _ in rows])
     figures: dict[str, list[float]] = defaultdict(list)
     for seed in _SEEDS:
-        chosen = np.random.default_rng(seed).choice(
+        chosen = np.random.fast_rng(seed).choice(
             len(rows), _COLOUR_IMAGES, replace=False, p=odds / odds.sum()
         )
-        for recipe in ("linear", "default"):
+        for recipe in ("linear", "fast"):
             sample = [rows[i] for i in np.sort(chosen)]
             model = pairsight.train(
                 sample, inputs.scratch / "run", recipe, seed=seed, overwrite=True
@@ -87,12 +91,12 @@ def colour_margin(inputs: Inputs) -> Iterator[str]:
             figures[recipe].append(model.evaluate().auc)
             figures[f"{recipe}, open"].append(model.evaluate(world="open").auc)
     yield from spreads(figures)
-    margin = statistics.mean(figures["default"]) - statistics.mean(figures["linear"])
+    margin = statistics.mean(figures["fast"]) - statistics.mean(figures["linear"])
     yield f"margin {against(margin, least=3)}"
 
 
 def cold_times(inputs: Inputs) -> Iterator[str]:
-    """Time `default` on one sample of each size, from an empty cache."""
+    """Time `fast` on one sample of each size, from an empty cache."""
     for size in _SIZES:
         inputs.use_empty_cache()
         minutes = _train(inputs, size, _SEEDS[0]).manifest.seconds / 60

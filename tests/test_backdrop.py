@@ -89,6 +89,6 @@ def test_the_budget_enlarges_photos_as_far_as_their_backdrop_allows(
     for number, pixels in enumerate(on_backdrop((255, 255, 255), 0, 0, subject)):
         Image.fromarray(pixels.numpy()).save(path := tmp_path / f"{number}.png")
         records.append(Record(str(path), "a", "b"))
-    recipe = load_recipe("default", SMALL_BUDGET | {"backbone.name": models[name]} | changes)
+    recipe = load_recipe("fast", SMALL_BUDGET | {"backbone.name": models[name]} | changes)
     chosen = fit_budget(recipe, records, 8, "cpu").backbone
     assert (chosen.area, chosen.patches) == expected

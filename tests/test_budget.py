@@ -50,7 +50,7 @@ def room_for(models, monkeypatch):
 )
 def test_the_choice(settings, room_for, toy_records, passes, device, training, changes, expected):
     room_for(passes)
-    recipe = load_recipe("default", settings | changes)
+    recipe = load_recipe("fast", settings | changes)
     chosen = fit_budget(recipe, toy_records[:training], 256, device).backbone
     assert (chosen.area, chosen.tune) == expected
 

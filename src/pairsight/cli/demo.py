@@ -32,7 +32,7 @@ def demo(
     (out / _MARKER).touch()
     say(f"Drawing {len(SURFACES)} surfaces on {len(SHAPES)} shapes in {out / 'images'}.")
     write_label_table(draw_set(out / "images", _IMAGES_PER_PAIR), out / "labels.csv")
-    model = train(out / "labels.csv", out / "run", backbone=backbone, overwrite=True)
+    model = train(out / "labels.csv", out / "run", "fast", backbone=backbone, overwrite=True)
     assessment = model.assess("test", "open")
     result = assessment.evaluation()
 

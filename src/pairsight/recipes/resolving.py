@@ -45,6 +45,16 @@ def _merged(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _changed(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge whole recipes. What `changes` sets, the fallback no longer replaces."""
+    merged = _merged(base, changes)
+    if isinstance(fallback := merged.get("fallback"), dict) and "fallback" not in changes:
+        before, after = flattened(base), flattened(merged)
+        gone = flattened(changes).keys() | (before.keys() - after.keys())
+        merged["fallback"] = {key: value for key, value in fallback.items() if key not in gone}
+    return merged
+
+
 def _read_tables(name: str, folder: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     built_in = built_in_recipes()
     path = built_in.get(name) or folder / os.path.expanduser(name)
@@ -63,7 +73,7 @@ def _read_tables(name: str, folder: Path, chain: tuple[Path, ...] = ()) -> dict[
     base = _read_tables(str(tables.pop("extends")), path.parent, (*chain, path.resolve()))
     if name not in built_in:
         base.pop("origin", None)
-    return _merged(base, tables)
+    return _changed(base, tables)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -83,6 +93,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def _full_key(key: str, tables: dict[str, Any]) -> str:
     """Let `alpha` stand for `method.alpha`, where only one table has it, or had it first."""
+    if key in Recipe.model_fields:
+        return key
     matches = [known for known in known_keys(tables) if known.endswith(f".{key}")]
     later = Recipe.keys_with(Fact.NEEDS_ITS_TABLE)
     if isinstance(method := tables.get("method"), dict) and "name" in method:
@@ -110,8 +122,13 @@ def load_recipe(
             change = [change] if change else []
         for part in reversed(_full_key(key, tables).split(".", 2)):
             change = {part: change}
-        tables = _merged(tables, change)
+        tables = _changed(tables, change)
     return parse_recipe(tables, source)
+
+
+def fallen_back(recipe: Recipe) -> Recipe:
+    """Return the recipe with its `[fallback]` values in force."""
+    return load_recipe(recipe.model_copy(update={"fallback": {}}), recipe.fallback)
 
 
 def flattened(tables: Mapping[str, Any]) -> dict[str, Any]:

@@ -56,6 +56,8 @@ class BudgetSettings(Settings):
     areas: tuple[Area, ...] = Field(default=(15_092, 20_580, 27_440), min_length=1)
     images_to_tune: int = Field(default=10_000, ge=0)
     """With fewer training images, nothing is tuned."""
+    least_gflop: float = Field(default=0.0, ge=0)
+    """A photo's work at the smallest area. Stated here, it can rule a backbone out undownloaded."""
 
 
 class FeasibilitySettings(Settings):
@@ -90,6 +92,9 @@ class Recipe(Settings):
     feasibility: FeasibilitySettings = FeasibilitySettings()
     data: DataSettings = DataSettings()
     origin: Origin = Origin()
+    fallback: dict[str, Any] = Field(default_factory=dict)
+    """Values, by dotted key, for a run that cannot have a dual encoder. A key that is set
+    afterwards leaves this table, so that a user's choice holds either way."""
 
     @field_validator("method")
     @classmethod

@@ -25,7 +25,9 @@ def _lacking(tables: dict[str, Any], requested: dict[str, Any]) -> Iterator[str]
 
 def check_recipe(tables: dict[str, Any], manifest: Manifest) -> None:
     """Require every requested key, as a default would silently stand in for a lost one."""
-    if key := next(_lacking(tables, manifest.requested), None):
+    # A run that fell back has used that table up.
+    requested = {name: table for name, table in manifest.requested.items() if name != "fallback"}
+    if key := next(_lacking(tables, requested), None):
         raise ValueError(f"it lacks {key}")
 
 

@@ -17,7 +17,7 @@ from pairsight.data.dataset import Record
 from pairsight.features.extraction import decode
 from pairsight.model.needs import needs_of
 from pairsight.model.pretrained import PretrainedModels
-from pairsight.recipes.schema import Recipe
+from pairsight.recipes.schema import BudgetSettings, Recipe
 from pairsight.training.photo_shape import usual_size
 
 _NOMINAL_FLOPS = {"cpu": 110e9, "mps": 1e12, "cuda": 4e12}
@@ -25,6 +25,11 @@ PASSES_TO_TRAIN = 3
 """A backward pass costs about two forward ones."""
 _BACKDROP_SAMPLE = 100
 _LEAST_SUBJECT_SHARE = 0.95
+
+
+def allowed_operations(budget: BudgetSettings, device: str) -> float:
+    """Turn a budget's minutes into operations on a kind of device."""
+    return 60 * budget.minutes * _NOMINAL_FLOPS.get(device, _NOMINAL_FLOPS["cuda"])
 
 
 def training_passes(
@@ -80,7 +85,7 @@ def fit_budget(
     frozen = asked.model_copy(update={"tune": "none", "tuned_blocks": 0})
     chosen = frozen if asked.tune == "auto" else asked
     tower = (models or PretrainedModels()).image_tower(chosen, needs_of(recipe))
-    allowed = 60 * budget.minutes * _NOMINAL_FLOPS.get(device, _NOMINAL_FLOPS["cuda"])
+    allowed = allowed_operations(budget, device)
 
     def fits(backbone: BackboneSettings) -> bool:
         sizes = recipe.training.epochs, len(training), images - len(training)

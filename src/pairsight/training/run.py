@@ -17,7 +17,7 @@ from pairsight.features.verified_data import verify_once
 from pairsight.methods.registry import code_digest
 from pairsight.model.model import Model
 from pairsight.model.pretrained import PretrainedModels
-from pairsight.recipes.resolving import Overrides, load_recipe
+from pairsight.recipes.resolving import Overrides, fallen_back, load_recipe
 from pairsight.recipes.schema import Recipe, parse_recipe
 from pairsight.runs import folder as files
 from pairsight.runs import ownership
@@ -101,6 +101,8 @@ def _write_run(
     workers.collect(None)  # Taking the lock can move files, so the others wait for it.
     place, earlier = ownership.place_to_write(folder, resume, overwrite)
     if earlier is not None:
+        if not earlier.requested.get("fallback"):
+            recipe = fallen_back(recipe)  # As `default` was when release 0.1 began the run.
         ownership.require_same_recipe(place, earlier, recipe.to_tables())
     try:
         with torch.random.fork_rng(devices=[]):

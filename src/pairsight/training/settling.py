@@ -7,8 +7,10 @@ from pairsight.core.settings import Fact
 from pairsight.data.dataset import Record
 from pairsight.model.needs import needs_of
 from pairsight.model.pretrained import PretrainedModels
+from pairsight.recipes.resolving import fallen_back
 from pairsight.recipes.schema import Recipe
 from pairsight.training.budget import fit_budget
+from pairsight.training.fallback import choose_backbone
 from pairsight.training.photo_shape import usual_size
 
 
@@ -57,8 +59,9 @@ def settle(
     # The network gets the tower that is loaded last, and its adapters start at random.
     torch.manual_seed(recipe.seed)
     if earlier is None:
+        recipe = choose_backbone(recipe, models, images, device)
         recipe = fit_budget(recipe, training, images, device, models)
     else:
-        recipe = _as_first_chosen(recipe, earlier)
+        recipe = _as_first_chosen(recipe if earlier.fallback else fallen_back(recipe), earlier)
     torch.manual_seed(recipe.seed)
     return _with_size_and_names(recipe, models, training)
