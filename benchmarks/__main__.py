@@ -29,6 +29,10 @@ BENCHMARKS = {
     "resplits": "resplits:margins",
     "colours": "resplits:colour_margin",
     "resplit-times": "resplits:cold_times",
+    "words": "language:words",
+    "few-photos": "language:few_photos",
+    "large-vocabulary": "language:large_vocabulary",
+    "real-logits": "language:real_logits",
     "scale": "scale:growth",
 }
 
@@ -39,11 +43,13 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
     parser.add_argument("--ut-zappos", type=Path, help="the benchmark's folder")
     parser.add_argument("--cgqa-pairs", type=Path, help="C-GQA's pairs, one a line, seen first")
+    parser.add_argument("--table", type=Path, help="labelled photos, with a split column")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"unknown: {', '.join(unknown)}")
     if len(options.names) != 1:
         paths = {"--ut-zappos": options.ut_zappos, "--cgqa-pairs": options.cgqa_pairs}
+        paths["--table"] = options.table
         passed = [f"{flag}={path}" for flag, path in paths.items() if path]
         commands = (
             [sys.executable, "-m", "benchmarks", n, *passed] for n in options.names or BENCHMARKS
@@ -53,7 +59,7 @@ def main() -> None:
     reuse_freed_memory()
     module, function = BENCHMARKS[options.names[0]].split(":")
     with tempfile.TemporaryDirectory() as scratch:
-        inputs = Inputs(Path(scratch), options.ut_zappos, options.cgqa_pairs)
+        inputs = Inputs(Path(scratch), options.ut_zappos, options.cgqa_pairs, options.table)
         for line in getattr(importlib.import_module(f"benchmarks.{module}"), function)(inputs):
             print(f"{options.names[0]}: {line}", flush=True)
 

@@ -20,6 +20,12 @@ class Inputs:
     scratch: Path
     given_ut_zappos: Path | None
     given_cgqa_pairs: Path | None
+    given_table: Path | None
+
+    @property
+    def table(self) -> Path:
+        """A table of labelled photos, with a split column."""
+        return self.given_table or sys.exit("Skipped a benchmark that needs --table.")
 
     @property
     def ut_zappos(self) -> Path:
