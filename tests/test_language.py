@@ -126,13 +126,14 @@ def test_random_names_seldom_pass_for_words():
 
 
 def test_a_pair_makes_sense_if_similar_words_were_seen_in_it():
-    shown = ("furry dog", "furry cat", "rusty car", "rusty van", "old fox", "old bus")
-    vocabulary = Vocabulary.from_pairs(tuple(pair.split()) for pair in shown)
+    kinds = ("dog", "cat", "fox", "rat"), ("car", "van", "bus", "jet")
+    shown = [("furry", name) for name in kinds[0][:3]] + [("rusty", name) for name in kinds[1][:3]]
+    vocabulary = Vocabulary.from_pairs([*shown, ("wild", "rat"), ("fast", "jet")])
     random = torch.Generator().manual_seed(0)
     words = {
         w: torch.randn(32, generator=random) for w in vocabulary.attributes + vocabulary.objects
     }
-    for kind in (("dog", "cat", "fox"), ("car", "van", "bus")):
+    for kind in kinds:
         shared = torch.randn(32, generator=random)
         words |= {word: words[word] + shared for word in kind}
     names = tuple([[name] for name in side] for side in (vocabulary.attributes, vocabulary.objects))
@@ -140,10 +141,11 @@ def test_a_pair_makes_sense_if_similar_words_were_seen_in_it():
     vectors = torch.stack([sum(map(words.get, prompt.split())) for prompt in text.prompts()])
     text.remember(EncodedPrompts(normalize(vectors), 20.0, 0.0))
     language, seen = Language(text), torch.from_numpy(vocabulary.seen_pairs)
-    language.solve(vectors[vocabulary.codes(vocabulary.seen_pairs)], seen, seen, torch.arange(6))
-    pairs = [("furry", "fox"), ("rusty", "bus"), ("rusty", "fox"), ("furry", "bus")]
+    language.solve(vectors[vocabulary.codes(vocabulary.seen_pairs)], seen, seen, torch.arange(8))
+    pairs = [("furry", "rat"), ("rusty", "jet"), ("rusty", "rat"), ("furry", "jet")]
     sense = language.tables[1][tuple(vocabulary.encode(pairs).T)]
-    assert sense[:2].min() > sense[2:].max() + 1
+    assert sense[:2].min() > sense[2:].max() + 0.5
+    assert not language.tables[1][tuple(seen.T)].any()
 
 
 def test_the_fallback_is_fast_with_the_users_changes(tmp_path):

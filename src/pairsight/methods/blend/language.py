@@ -27,7 +27,7 @@ _SIGNIFICANT = 2.5
 _LIKENESS_SHARPNESS, _LEAST_SENSE = 5.0, 0.04
 _WEIGHT = 1.7
 """Of logits at their fitted scale, beside the blend's other parts."""
-_USUAL, _TUNED, _SENSE = 0.6, 0.9, 0.5
+_USUAL, _TUNED, _SENSE = 0.6, 0.9, 1.0
 """As shares of `_WEIGHT`."""
 
 
@@ -55,12 +55,21 @@ def _seen_with_similar(vectors: Tensor, seen: Tensor) -> Tensor:
     return (likeness @ seen + _LEAST_SENSE).log()
 
 
+def _for_unseen_pairs(sense: Tensor, seen: Tensor) -> Tensor:
+    """Keep `sense` as far as it tells the seen pairs from the rest. Those are known to exist."""
+    if seen.all():
+        return torch.zeros_like(sense)
+    # In a catalogue where any colour goes with any garment, it tells nothing.
+    gap = (sense[seen].mean() - sense[~seen].mean()) / sense.std().clamp_min(1e-6)
+    return gap.clamp(0, 1) * (sense - sense[seen].mean()) * ~seen
+
+
 class Language(nn.Module):
     """Six terms of the score, all solved from the prompts and one pass over the training images.
 
     The first three add up to the dual encoder's own logit. "usual" takes off a prompt's mean
     logit, as some prompts please every photo. "tuned" is a linear correction to each concept's
-    text vector. "sense" favours a pair if concepts with similar words were seen in its place.
+    text vector. "sense" favours an unseen pair if concepts with similar words were seen there.
     """
 
     trust: Tensor
@@ -100,9 +109,10 @@ class Language(nn.Module):
         every = torch.cartesian_prod(*map(torch.arange, sizes))
         joint = trust[2] * self.text.interaction(usual, every).view(sizes)
         self.tables[0] = -(trust[0] * usual[0].T + trust[1] * usual[1] + joint)
-        seen = pair_mask(seen_pairs, *sizes).float()
-        self.tables[1] = fits[0] * _seen_with_similar(self.text.attributes, seen)
-        self.tables[1] += fits[1] * _seen_with_similar(self.text.objects, seen.T).T
+        seen = pair_mask(seen_pairs, *sizes)
+        sense = fits[0] * _seen_with_similar(self.text.attributes, seen.float())
+        sense += fits[1] * _seen_with_similar(self.text.objects, seen.float().T).T
+        self.tables[1] = _for_unseen_pairs(sense, seen)
 
     @torch.enable_grad()
     def _fit_scales(
