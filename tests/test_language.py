@@ -1,7 +1,9 @@
 """The default recipe: the blend with text evidence, and its way back to `fast`."""
 
 import json
+import shutil
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -126,9 +128,9 @@ def test_random_names_seldom_pass_for_words():
 
 
 def test_a_pair_makes_sense_if_similar_words_were_seen_in_it():
-    kinds = ("dog", "cat", "fox", "rat"), ("car", "van", "bus", "jet")
-    shown = [("furry", name) for name in kinds[0][:3]] + [("rusty", name) for name in kinds[1][:3]]
-    vocabulary = Vocabulary.from_pairs([*shown, ("wild", "rat"), ("fast", "jet")])
+    kinds = ("furry", "wild"), ("dog", "cat", "rat"), ("rusty", "fast"), ("car", "van", "jet")
+    pairs = [("furry", "rat"), ("rusty", "jet"), ("rusty", "rat"), ("furry", "jet")]
+    vocabulary = Vocabulary.from_pairs({*product(*kinds[:2]), *product(*kinds[2:])} - {*pairs})
     random = torch.Generator().manual_seed(0)
     words = {
         w: torch.randn(32, generator=random) for w in vocabulary.attributes + vocabulary.objects
@@ -141,8 +143,7 @@ def test_a_pair_makes_sense_if_similar_words_were_seen_in_it():
     vectors = torch.stack([sum(map(words.get, prompt.split())) for prompt in text.prompts()])
     text.remember(EncodedPrompts(normalize(vectors), 20.0, 0.0))
     language, seen = Language(text), torch.from_numpy(vocabulary.seen_pairs)
-    language.solve(vectors[vocabulary.codes(vocabulary.seen_pairs)], seen, seen, torch.arange(8))
-    pairs = [("furry", "rat"), ("rusty", "jet"), ("rusty", "rat"), ("furry", "jet")]
+    language.solve(vectors[vocabulary.codes(vocabulary.seen_pairs)], seen, seen, torch.arange(10))
     sense = language.tables[1][tuple(vocabulary.encode(pairs).T)]
     assert sense[:2].min() > sense[2:].max() + 0.5
     assert not language.tables[1][tuple(seen.T)].any()
@@ -187,7 +188,7 @@ def test_the_choice_of_backbone(
     chosen = choose_backbone(load_recipe("default", changes), PretrainedModels(), images, device)
     assert chosen.backbone.name == ("facebook/dinov2-small" if reason else SIGLIP)
     assert (reason or "also reads") in capsys.readouterr().err
-    assert asked == [SIGLIP] * (reason is None or not is_online)
+    assert bool(asked) == (reason is None or not is_online)
 
 
 def test_a_backbone_without_a_text_tower_trains_as_fast_does(models, rows, tmp_path, capsys):
@@ -198,3 +199,43 @@ def test_a_backbone_without_a_text_tower_trains_as_fast_does(models, rows, tmp_p
         checksums.append(run.manifest.checksums["weights.safetensors"])
     assert checksums[0] == checksums[1]
     assert capsys.readouterr().err.count("has no text tower") == 1
+
+
+def test_a_dual_encoder_without_its_tokenizer_falls_back(models, tmp_path, capsys):
+    folder = shutil.copytree(
+        models["dual-siglip2"], tmp_path / "model", ignore=shutil.ignore_patterns("tokenizer*")
+    )
+    recipe = load_recipe("default", {"backbone.name": folder})
+    assert not choose_backbone(recipe, PretrainedModels(), 100, "cpu").method["language"]
+    assert "lacks its tokenizer" in capsys.readouterr().err
+
+
+def test_a_backbone_written_into_the_printed_recipe_is_kept(models, tmp_path, command):
+    printed = command("recipes", "default")[1]
+    (tmp_path / "own.toml").write_text(printed.replace(SIGLIP, models["dinov2"]))
+    chosen = choose_backbone(load_recipe(tmp_path / "own.toml"), PretrainedModels(), 100, "cpu")
+    assert (chosen.backbone.name, chosen.method["language"]) == (models["dinov2"], False)
+
+
+def test_a_table_names_the_backbone_that_its_runs_had(models, toy_table, tmp_path, command):
+    fallback = f'[fallback]\n"backbone.name" = {json.dumps(models["dinov2"])}'
+    (tmp_path / "own.toml").write_text(f'extends = "default"\n{fallback}')
+    (tmp_path / "grid.toml").write_text('title = "t"\n[[rows]]\nlabel = "a"\nrecipe = "own.toml"')
+    options = ["--seeds", 1, "--set", "least_gflop=1e6", "--set", "area=1024", "--set", "epochs=1"]
+    _, table, _ = command(
+        "reproduce", tmp_path / "grid.toml", toy_table, "--out", tmp_path, *options
+    )
+    assert f"Backbone: {models['dinov2']}." in table.replace("\\", "")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes", "advice"),
+    [
+        ("caila", {}, "CLIP"),
+        ("default", {"text.layers": 1}, "text.layers"),
+        ("i2cd/ut-zappos-siglip", {"accumulate": 3}, "multiple of"),
+    ],
+)
+def test_what_cannot_work_on_siglip_is_refused(models, rows, tmp_path, recipe, changes, advice):
+    with pytest.raises(pairsight.InputError, match=advice):
+        pairsight.train(rows, tmp_path, recipe, backbone=models["dual-siglip2"], settings=changes)

@@ -79,7 +79,17 @@ def test_templates_names_and_allowed_pairs(
 
 
 def test_too_many_prompts_are_sampled_and_said(models, command, lists):
-    status, _, errors = command(*lists, "--backbone", models["clip"], "--set", "most_prompts=3")
+    status, _, errors = command(
+        *lists,
+        "--backbone",
+        models["clip"],
+        "--set",
+        "most_prompts=3",
+        "--set",
+        "size=auto",
+        "--set",
+        "area=auto",
+    )
     assert (status, "method.most_prompts" in errors) == (0, True)
 
 
@@ -91,6 +101,8 @@ def test_too_many_prompts_are_sampled_and_said(models, command, lists):
         ("clip", ["--set", "method.name=linear"], None, "needs training"),
         ("clip", [], "label,name\nodl,worn\n", "row 2: 'odl' is in neither list"),
         ("clip", [], "label,name\nold,worn,used\n", "Give each name its own row"),
+        ("clip", ["--set", "feasibility.table=x.csv"], None, "--pairs"),
+        ("clip", ["--set", "text.name=other"], None, "Leave out text.name"),
         ("clip", [], "old,worn\n", "needs the columns label and name"),
     ],
 )

@@ -213,7 +213,11 @@ def _figures(job: _Job, data: Path, grid: Grid) -> dict[str, float]:
 
 
 def _recipe_notes(plans: list[list[_Job]]) -> list[str]:
-    recipes = [jobs[0].recipe for jobs in plans if jobs]
+    # A finished run may have fallen back to another backbone than it asked for.
+    recipes = [
+        job.folder.read_recipe() if job.recipe.fallback and job.seconds is not None else job.recipe
+        for job in _distinct(plans)
+    ]
     notes = [f"Backbone: {', '.join(sorted({recipe.backbone.name for recipe in recipes}))}."]
     words = {source for recipe in recipes for source in recipe.text.words}
     if models := sorted(source for source in words if not Path(source).expanduser().is_file()):

@@ -97,6 +97,11 @@ class Network(nn.Module):
         )
         self.method = recipe.method_type(recipe.method_settings, context)
         self.autocast: Callable[[], AbstractContextManager[object]] = nullcontext
+        if (recipe.text.name or recipe.text.layers) and not pins and self.method.list_prompts():
+            raise InputError(
+                "Plain prompts are read by the backbone's own, whole text tower. Leave out "
+                "text.name and text.layers, or set method.language=false."
+            )
         self.eval()
 
     @property

@@ -1,9 +1,9 @@
 """The schema of a recipe: a whole run in one TOML file."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import Field, PositiveInt, ValidationError, field_validator
+from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from pairsight.backbones.settings import Area, BackboneSettings, TextSettings
 from pairsight.core.devices import Precision
@@ -104,6 +104,16 @@ class Recipe(Settings):
         own = {key: value for key, value in table.items() if key != "name"}
         settings = find_method(str(table["name"])).settings_type.model_validate(own)
         return {"name": table["name"], **settings.model_dump(mode="json", exclude_none=True)}
+
+    @model_validator(mode="after")
+    def _holds_for_whole_steps(self) -> Self:
+        period = self.method.get("prompt_period", 1) if self.method["name"] == "i2cd" else 1
+        if period > 1 and period % self.training.accumulate:
+            raise InputError(
+                "method.prompt_period must be 1 or a multiple of training.accumulate, or the "
+                "held prototypes would be out of date."
+            )
+        return self
 
     @property
     def method_type(self) -> type[Method]:

@@ -96,11 +96,12 @@ def fit_budget(
     # If nothing fits, the loop ends at the smallest.
     for area in areas:
         chosen = chosen.model_copy(update={"area": area})
-        if asked.size == "auto" and tower.encoder.takes_any_size:
+        if training and asked.size == "auto" and tower.encoder.takes_any_size:
             tower.resize(*usual_size(training, area, tower.encoder.stride))
         if fits(chosen):
             break
-    if recipe.backbone.patches == asked.size == "auto" and tower.encoder.takes_any_patches:
+    drops = recipe.backbone.patches == asked.size == "auto" and tower.encoder.takes_any_patches
+    if drops and training:
         patches = max(area // tower.encoder.stride**2, 1)
         if larger := _area_without_backdrop(tower, training, areas[: areas.index(area)], patches):
             chosen = chosen.model_copy(update={"area": larger, "patches": patches})

@@ -9,7 +9,7 @@ import torch
 
 from pairsight.core.console import duration, say
 from pairsight.core.devices import Workers
-from pairsight.core.errors import import_extra
+from pairsight.core.errors import InputError, import_extra
 from pairsight.core.version import __version__
 from pairsight.data.preparation import prepare_data
 from pairsight.data.sources import Source
@@ -103,7 +103,14 @@ def _write_run(
     if earlier is not None:
         if not earlier.requested.get("fallback"):
             recipe = fallen_back(recipe)  # As `default` was when release 0.1 began the run.
-        ownership.require_same_recipe(place, earlier, recipe.to_tables())
+        try:
+            ownership.require_same_recipe(place, earlier, recipe.to_tables())
+        except InputError as error:
+            if place.path == folder.path:
+                raise
+            raise InputError(
+                f"{error} Deleting that folder brings back the earlier run."
+            ) from error
     try:
         with torch.random.fork_rng(devices=[]):
             _execute(source, recipe, place, earlier, models, workers)

@@ -7,7 +7,7 @@ from pairsight.core.settings import Fact
 from pairsight.data.dataset import Record
 from pairsight.model.needs import needs_of
 from pairsight.model.pretrained import PretrainedModels
-from pairsight.recipes.resolving import fallen_back
+from pairsight.recipes.resolving import fallen_back, load_recipe
 from pairsight.recipes.schema import Recipe
 from pairsight.training.budget import fit_budget
 from pairsight.training.fallback import choose_backbone
@@ -62,6 +62,8 @@ def settle(
         recipe = choose_backbone(recipe, models, images, device)
         recipe = fit_budget(recipe, training, images, device, models)
     else:
-        recipe = _as_first_chosen(recipe if earlier.fallback else fallen_back(recipe), earlier)
+        if recipe.fallback and not earlier.fallback:
+            recipe = fallen_back(load_recipe(recipe, {"backbone.name": earlier.backbone.name}))
+        recipe = _as_first_chosen(recipe, earlier)
     torch.manual_seed(recipe.seed)
     return _with_size_and_names(recipe, models, training)

@@ -84,6 +84,8 @@ def zero_shot(
     requested = load_recipe("zero-shot", overrides)
     if requested.method["name"] not in ("zero-shot", "clip"):
         raise InputError(f"{requested.method['name']} needs training. Use `pairsight train`.")
+    if requested.feasibility.words or requested.feasibility.table:
+        raise InputError("A feasibility filter needs validation images. List the pairs in --pairs.")
     folder, models = files.RunFolder(out), PretrainedModels()
     workers = Workers(requested.training.device)
     with ownership.sole_writer(folder):

@@ -75,6 +75,11 @@ class Caila(Method):
         super().__init__(settings, context)
         self.text, tower = context.aligned_text_tower(), context.image_tower
         assert tower is not None
+        if not tower.encoder.class_tokens:
+            raise InputError(
+                f"CAILA mixes class tokens, and {tower.weights.name} has none. "
+                "Give --backbone a CLIP model."
+            )
         self.text.add_adapters(_BRANCHES)
         self.mixture = AdapterMixture(tower, settings.reduction)
         self.log_scales = nn.Parameter(torch.tensor([2000.0, 2000.0, 100.0]).log())
