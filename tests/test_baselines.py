@@ -382,7 +382,8 @@ def test_cailas_first_norm_cannot_train_below_frozen_blocks(parts):
 @torch.no_grad()
 def test_caila_starts_as_clip_and_shifts_to_seen_pairs(tiny_settings):
     pixels = {PIXELS: torch.randint(256, (2, 32, 32, 3)).byte()}
-    network = build("caila", tiny_settings["caila"] | {"shift": 1.0})
+    # With every block tuned, no tokens are rounded as the cache rounds them.
+    network = build("caila", tiny_settings["caila"] | {"shift": 1.0, "backbone.tuned_blocks": 0})
     plain = build("csp", tiny_settings["csp"]).tower(pixels).pooled
     for found in network.method.spaces(network.tower(pixels)).values():
         torch.testing.assert_close(found, plain, atol=1e-5, rtol=0)

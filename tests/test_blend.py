@@ -247,6 +247,6 @@ def test_train_prints_the_figures_of_the_mix(trained, toy_table, command):
     ],
 )
 def test_what_it_cannot_take_is_refused(tiny_settings, monkeypatch, limit, changes, message):
-    monkeypatch.setattr(f"pairsight.methods.blend.{limit}", 7)
+    monkeypatch.setattr(f"pairsight.methods.blend.method.{limit}", 7)
     with pytest.raises(InputError, match=message):
         build("blend", tiny_settings["blend"] | changes)

@@ -32,7 +32,7 @@ def _print_recipe(entry: dict[str, Any]) -> None:
     for name, table in entry.items():
         if isinstance(table, dict) and name != "origins":
             print(f"\n[{name}]")
-            if name == "fallback" and table:
+            if name == "fallback":
                 print("# These replace the values above if the run cannot have a dual encoder.")
             nested = {key: value for key, value in table.items() if isinstance(value, dict)}
             for key in (key for key in table if key not in nested):

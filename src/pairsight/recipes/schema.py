@@ -128,7 +128,8 @@ class Recipe(Settings):
 
     def to_tables(self) -> dict[str, Any]:
         """Return plain values, as TOML holds them."""
-        return self.model_dump(mode="json", exclude_none=True)
+        unused = None if self.fallback else {"fallback"}
+        return self.model_dump(mode="json", exclude=unused, exclude_none=True)
 
     def to_toml(self) -> str:
         """Return a file that reads back as this recipe."""
