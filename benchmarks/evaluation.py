@@ -7,7 +7,6 @@ import torch
 from tiny_models import Shelf
 
 from benchmarks.measuring import Inputs, against, peak_gigabytes, seconds
-from pairsight.core.allocator import reuse_freed_memory
 from pairsight.core.batch import ImageFeatures
 from pairsight.metrics import evaluate_scores
 from pairsight.model.network import Network
@@ -30,7 +29,6 @@ def evaluator(_: Inputs) -> Iterator[str]:
 
 
 def _open_world(inputs: Inputs, recipe: str, settings: dict[str, object]) -> Iterator[str]:
-    reuse_freed_memory()
     vocabulary, listed = inputs.cgqa()
     backbone = {"backbone.name": Shelf(inputs.scratch)["dinov2"], "backbone.size": [32, 32]}
     network = Network(load_recipe(recipe, backbone | settings), vocabulary)
