@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pairsight import InputError
-from pairsight.data import graphs, splits
+from pairsight.data import graphs, held_pairs, splits
 from pairsight.data.batches import NO_PARTNER, draw_partners, plan_epoch
 from pairsight.data.dataset import UNUSED, Dataset, DataSettings, Record
 from pairsight.data.splits import describe_split, ensure_split
@@ -125,7 +125,9 @@ def ring(labels):
 
 def test_a_ring_of_pairs_is_searched_once_an_attempt(monkeypatch):
     searches = []
-    monkeypatch.setattr(splits, "on_a_cycle", lambda e: searches.append(1) or graphs.on_a_cycle(e))
+    monkeypatch.setattr(
+        held_pairs, "on_a_cycle", lambda e: searches.append(1) or graphs.on_a_cycle(e)
+    )
     assert split(dataset(ring(200))).part("val")
     assert 1 <= len(searches) <= splits._ATTEMPTS
 

@@ -25,8 +25,10 @@ def check(
 ) -> None:
     """Count the data and list its problems. Exits with 2 on unusable rows or too many pairs."""
     from pairsight.data.dataset import DataSettings, Problem, list_problems
+    from pairsight.data.held_pairs import OBJECT, concepts_of
     from pairsight.data.sources import read_data
-    from pairsight.data.splits import describe_split, ensure_split, split_counts
+    from pairsight.data.split_summary import describe_split, split_counts
+    from pairsight.data.splits import ensure_split
     from pairsight.data.verification import crossing_duplicates, verify
 
     settings = DataSettings(**data_settings)
@@ -37,7 +39,7 @@ def check(
     problems = usable.problems + crossing_duplicates(usable, sketches)
     refusal = None
     try:
-        usable.vocabulary()
+        usable.vocabularies()
     except InputError as error:
         refusal = error
         problems.insert(0, Problem("too many pairs", str(error), unusable=0))
@@ -47,11 +49,15 @@ def check(
         except InputError as error:
             problems.append(Problem("cannot be split", str(error), unusable=0))
     problems.sort(key=lambda problem: not problem.unusable)
-    pairs, unusable = listed.all_pairs(), sum(problem.unusable for problem in problems)
+    unusable, columns = sum(p.unusable for p in problems), range(len(listed.layout.columns))
+    pairs = {(k, *pair) for k in columns for pair in listed.all_pairs(k)}
+    concepts = {c for k, a, o in pairs for c in ((k, a), (OBJECT, o))}
+    concepts.update(*map(concepts_of, listed.records))
+    objects = sum(kind == OBJECT for kind, _ in concepts)
     counts = {
         "images": len(listed.records),
-        "attributes": len({attribute for attribute, _ in pairs}),
-        "objects": len({object_ for _, object_ in pairs}),
+        "attributes": len(concepts) - objects,
+        "objects": objects,
         "pairs": len(pairs),
     }
     for note in listed.notes:

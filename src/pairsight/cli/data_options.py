@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -14,8 +14,21 @@ Given = dict[str, Any]
 
 _OPTIONS = {
     "image_column": Annotated[str | None, Option(help="The column of image paths or ids.")],
-    "attribute_column": Annotated[str | None, Option(help="The column of attributes.")],
+    "attribute_column": Annotated[
+        list[str] | None, Option(metavar="TEXT", help="A column of attributes. Can be repeated.")
+    ],
     "object_column": Annotated[str | None, Option(help="The column of objects.")],
+    "several": Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN", help="An attribute column whose cells are lists. Can be repeated."
+        ),
+    ],
+    "unlisted": Annotated[
+        Literal["absent", "unknown"] | None,
+        Option(help="What it means that such a list lacks a value. By default, absent."),
+    ],
+    "partial": Annotated[bool | None, Option(help="Use rows with blank labels too.")],
     "group_column": Annotated[
         str | None,
         Option(help="Rows that share this column's value stay on one side of the split."),
@@ -48,7 +61,9 @@ def _adding(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
         @wraps(command)
         def run(**arguments: Any) -> None:
             values = {option.name: arguments.pop(option.name) for option in added}
-            given = {name: value for name, value in values.items() if value not in (None, "")}
+            given = {
+                name: value for name, value in values.items() if value not in (None, "", [], [""])
+            }
             if "images" in given:
                 given["images"] = str(Path(given["images"]).expanduser().absolute())
             command(**arguments, data_settings=given)
@@ -65,5 +80,5 @@ def _adding(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
 
 for_splitting = _adding()
 for_checking = _adding(without=("skip_unusable",))
-for_evaluating = _adding(without=("group_column",))
-for_photos = _adding(without=("attribute_column", "object_column", "group_column", "skip_unusable"))
+for_evaluating = _adding(without=("group_column", "unlisted"))
+for_photos = _adding(without=tuple(_OPTIONS.keys() - {"image_column", "images", "encoding"}))

@@ -47,7 +47,7 @@ SPLIT = Output(
     "split",
     "--out",
     starts_like(
-        rb"image,attribute,object,split(,group)?\r\n[^\r]*,(train|val|test|unused)(,[^\r]*)?\r\n"
+        rb"image,[^\r]+,object,split(,group)?\r\n[^\r]*,(train|val|test|unused)(,[^\r]*)?\r\n"
     ),
 )
 RESULTS = {

@@ -59,11 +59,11 @@ class Vocabulary:
     def from_pairs(
         cls, seen: Iterable[NamedPair], others: Iterable[NamedPair] = ()
     ) -> "Vocabulary":
-        """Sort names as plain strings, as the benchmarks' protocol does."""
+        """Sort names as plain strings, as the benchmarks' protocol does. A blank is no name."""
         seen = set(seen)
         known = seen | set(others)
-        attributes = {name: i for i, name in enumerate(sorted({a for a, _ in known}))}
-        objects = {name: i for i, name in enumerate(sorted({o for _, o in known}))}
+        attributes = {name: i for i, name in enumerate(sorted({a for a, _ in known if a}))}
+        objects = {name: i for i, name in enumerate(sorted({o for _, o in known if o}))}
         indexed = sorted((attributes[a], objects[o]) for a, o in seen)
         return cls(tuple(attributes), tuple(objects), tuple(indexed))
 

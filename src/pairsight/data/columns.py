@@ -31,18 +31,22 @@ _NAMES = {
     "score": ("score", "feasibility"),
 }
 Chosen = Mapping[str, str | None]
-"""For each wanted role, the column that the user named, if any."""
+"""For each wanted role, the column that the user named, if any.
+
+A role that has several columns is numbered from the second on, as in "attribute 2".
+"""
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
+    """Return what two spellings of a column's name have in common."""
     return re.sub(r"[\W_]+", "", label_key(name)) or name.strip()
 
 
 def _matches(header: list[str], role: str, chosen: str | None) -> list[int]:
     if chosen in header:
         return [position for position, name in enumerate(header) if name == chosen]
-    keys = [_key(name) for name in header]
-    for tier in [[_key(chosen)]] if chosen else map(str.split, _NAMES[role]):
+    keys = [column_key(name) for name in header]
+    for tier in [[column_key(chosen)]] if chosen else map(str.split, _NAMES[role]):
         if found := [position for position, key in enumerate(keys) if key in tier]:
             return found
     return []
@@ -57,23 +61,24 @@ def find_columns(table: Table, chosen: Chosen, optional: tuple[str, ...] = ()) -
     """Return each role's column, and note any that was taken under another name."""
     columns: dict[str, int] = {}
     for role in sorted(chosen, key=lambda role: chosen[role] is None):
-        name = chosen[role]
+        name, kind = chosen[role], role.split()[0]
         # The group may be any column, but no other column has two roles.
         taken = {position for other, position in columns.items() if "group" not in (role, other)}
         header = ["" if i in taken else cell for i, cell in enumerate(table.header)]
         found = _matches(header, role, name)
         if len(found) == 1:
             columns[role] = found[0]
-            if name is None and _key(header[found[0]]) != role:
+            if name is None and column_key(header[found[0]]) != role:
                 table.notes.append(f"{table.name}: the {role} column is {header[found[0]]!r}.")
         elif found:
             names = " and ".join(repr(header[position]) for position in found)
-            remedy = "Rename one" + ("" if role == "split" else f", or choose with --{role}-column")
-            raise InputError(f"{table.name}: {names} could each be the {role} column. {remedy}.")
+            remedy = "Rename one" + ("" if role == "split" else f", or choose with --{kind}-column")
+            remedy += ", which can be repeated" * (role == "attribute" and name is None)
+            raise InputError(f"{table.name}: {names} could each be the {kind} column. {remedy}.")
         elif name or role not in optional:
             present = ", ".join(repr(cell[:40]) for cell in table.header[:20] if cell)
             raise InputError(
-                f"{table.name}: has no {role} column{f' called {name!r}' if name else ''}. Its "
-                f"header has {present}. Add a header row that names it, or pass --{role}-column."
+                f"{table.name}: has no {kind} column{f' called {name!r}' if name else ''}. Its "
+                f"header has {present}. Add a header row that names it, or pass --{kind}-column."
             )
     return columns

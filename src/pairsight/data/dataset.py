@@ -1,27 +1,36 @@
 """Labelled images, whatever they were read from."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+import numpy as np
+from pydantic import Field, field_validator
 
 from pairsight.core.errors import InputError
+from pairsight.core.layout import BLANK, ColumnLabels, Layout
 from pairsight.core.settings import Fact, Settings
 from pairsight.core.vocabulary import NamedPair, Vocabulary
 
 SPLITS = ("train", "val", "test")
 UNUSED = "unused"
 """The split of a row that is deliberately on no side."""
+Cells = tuple[tuple[str, ...], ...]
 
 
 class DataSettings(Settings):
     """The `[data]` table of a recipe: how to read the data, and how to split it if it is not."""
 
     image_column: Annotated[str | None, Fact.NAMES_A_COLUMN] = None
-    attribute_column: Annotated[str | None, Fact.NAMES_A_COLUMN] = None
+    attribute_column: Annotated[str | tuple[str, ...] | None, Fact.NAMES_A_COLUMN] = None
     object_column: Annotated[str | None, Fact.NAMES_A_COLUMN] = None
+    several: Annotated[tuple[str, ...], Fact.NEEDS_ITS_TABLE] = ()
+    """The attribute columns whose cells are lists."""
+    unlisted: Annotated[Literal["absent", "unknown"], Fact.NEEDS_ITS_TABLE] = "absent"
+    """What it means that such a list lacks a value."""
+    partial: Annotated[bool, Fact.NEEDS_ITS_TABLE] = False
+    """Learn from rows with blank labels too."""
     group_column: str | None = None
     images: Annotated[str | None, Fact.FREE_ON_RESUME] = None
     """The folder that a table's image paths start from. By default, the table's."""
@@ -34,10 +43,28 @@ class DataSettings(Settings):
     split_seed: int | None = Field(default=None, ge=0)
     """By default, the run's seed."""
 
+    @field_validator("attribute_column")
+    @classmethod
+    def _one_name_alone(cls, names: str | tuple[str, ...] | None) -> Any:
+        return (
+            (names[0] if names else None) if isinstance(names, tuple) and len(names) < 2 else names
+        )
+
+    @field_validator("several", mode="before")
+    @classmethod
+    def _as_a_list(cls, names: Any) -> Any:
+        return (names,) if isinstance(names, str) else names
+
+    @property
+    def attribute_columns(self) -> tuple[str, ...]:
+        """The names that were given, with `several`'s after the others. Some may repeat."""
+        given = self.attribute_column or ()
+        return ((given,) if isinstance(given, str) else given) + self.several
+
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One labelled image."""
+    """One labelled image. A label that is not known is empty."""
 
     path: str
     attribute: str
@@ -48,6 +75,23 @@ class Record:
     """Where the label came from, such as "labels.csv, row 7"."""
     digest: bytes = b""
     """Of the file's content. Empty until the file has been read."""
+    cells: Cells = ()
+    """Each attribute column's values, if there is more to say than `attribute`, the very first."""
+
+    def with_labels(self, cells: Cells, object_: str) -> "Record":
+        """Return a copy with these values for each attribute column, and this object."""
+        more = len(cells) > 1 or len(cells[0]) > 1
+        first = cells[0][0] if cells[0] else ""
+        return replace(self, attribute=first, object=object_, cells=cells if more else ())
+
+    @property
+    def values(self) -> Cells:
+        """Each attribute column's values."""
+        return self.cells or ((self.attribute,) if self.attribute else (),)
+
+    def pairs(self, column: int = 0) -> list[NamedPair]:
+        """Return the whole pairs that the object makes with a column's values."""
+        return [(value, self.object) for value in self.values[column] if self.object]
 
     @property
     def pair(self) -> NamedPair:
@@ -80,25 +124,32 @@ class Dataset:
     notes: list[str] = field(default_factory=list)
     listed_pairs: dict[str, list[NamedPair]] | None = None
     """A benchmark's pair list for each split."""
+    layout: Layout = field(default_factory=Layout)
 
     def part(self, split: str) -> list[Record]:
         """Return one split's records."""
         return [record for record in self.records if record.split == split]
 
-    def pairs(self, split: str) -> list[NamedPair]:
+    def pairs(self, split: str, column: int = 0) -> list[NamedPair]:
         """Return the pairs that a split lists or, without a list, holds."""
         if self.listed_pairs is not None:
             return sorted(set(self.listed_pairs[split]))
-        return sorted({record.pair for record in self.records if record.split == split})
+        return sorted({pair for record in self.part(split) for pair in record.pairs(column)})
 
-    def all_pairs(self) -> set[NamedPair]:
+    def all_pairs(self, column: int = 0) -> set[NamedPair]:
         """Return every pair that is listed or has an image."""
         listed = (pair for pairs in (self.listed_pairs or {}).values() for pair in pairs)
-        return {record.pair for record in self.records}.union(listed)
+        return {pair for record in self.records for pair in record.pairs(column)}.union(listed)
 
-    def vocabulary(self) -> Vocabulary:
-        """Return the label space of a model trained on the training split."""
-        return Vocabulary.from_pairs(self.pairs("train"), self.all_pairs())
+    def vocabulary(self, column: int = 0, seen: Sequence[NamedPair] | None = None) -> Vocabulary:
+        """Return a column's label space, for a model that saw the training split, or `seen`."""
+        named = {(v, r.object) for r in self.records for v in r.values[column] or ("",)}
+        seen = self.pairs("train", column) if seen is None else seen
+        return Vocabulary.from_pairs(seen, named | self.all_pairs(column))
+
+    def vocabularies(self) -> list[Vocabulary]:
+        """Return each column's `vocabulary`. They have the same objects."""
+        return [self.vocabulary(column) for column in range(len(self.layout.columns))]
 
     def set_aside(self, kind: str, fault: Callable[[Record], str | None]) -> "Dataset":
         """Turn each record for which `fault` gives a cause into a problem."""
@@ -131,6 +182,18 @@ class Dataset:
         if warnings:
             lines.append(f"Warnings:\n{list_problems(warnings)}")
         return lines
+
+
+def encode_labels(records: Sequence[Record], vocabulary: Vocabulary, column: int) -> ColumnLabels:
+    """Turn the records' labels for one column into numbers."""
+    kinds: dict[tuple[str, tuple[str, ...]], int] = {}
+    rows = [kinds.setdefault((r.object, r.values[column]), len(kinds)) for r in records]
+    width = max((len(values) for _, values in kinds), default=0)
+    table = np.full((len(kinds), 1 + max(width, 1)), BLANK, dtype=np.int64)
+    for row, (object_, values) in zip(table, kinds, strict=True):
+        row[0] = vocabulary.index("object", object_) if object_ else BLANK
+        row[1 : 1 + len(values)] = [vocabulary.index("attribute", value) for value in values]
+    return ColumnLabels(table[rows, 1:], table[rows, 0])
 
 
 def list_problems(problems: list[Problem], limit: int = 20) -> str:

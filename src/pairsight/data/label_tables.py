@@ -5,19 +5,31 @@ import io
 import os
 from pathlib import Path
 
+from pairsight.core.errors import InputError
 from pairsight.core.files import write_text
-from pairsight.data.columns import Chosen, find_columns
+from pairsight.core.layout import MAX_COLUMNS, Column, Layout
+from pairsight.data.cells import is_blank, list_cell
+from pairsight.data.columns import Chosen, column_key, find_columns
 from pairsight.data.dataset import Dataset, DataSettings, Problem, Record
 from pairsight.data.image_files import AmbiguousImageError, ImageLocator
-from pairsight.data.labels import clean_labels, group_key, is_blank, split_name
+from pairsight.data.labels import clean_labels, group_key, split_name
 from pairsight.data.tables import Table, from_inert, inert
 
 
 def chosen_columns(settings: DataSettings) -> Chosen:
     """Return the roles that a label table has, with any names that the user gave."""
+    distinct: dict[str, str] = {}
+    for name in settings.attribute_columns:
+        distinct.setdefault(column_key(name), name)
+    if len(distinct) > MAX_COLUMNS:
+        raise InputError(
+            f"{len(distinct)} attribute columns are over the limit of {MAX_COLUMNS}. Name fewer."
+        )
+    names = list(distinct.values())
     return {
         "image": settings.image_column,
-        "attribute": settings.attribute_column,
+        "attribute": names[0] if names else None,
+        **{f"attribute {number}": name for number, name in enumerate(names[1:], 2)},
         "object": settings.object_column,
         "split": None,
         "group": settings.group_column,
@@ -32,11 +44,6 @@ def _fault(cells: dict[str, str], overflow: list[str], has_splits: bool) -> tupl
         )
     if is_blank(cells["image"]):
         return "no image", "names no image. Fill it in or delete the row."
-    if lacking := [role for role in ("attribute", "object") if is_blank(cells[role])]:
-        return "missing label", (
-            f"{cells['image'].strip()!r} has no {' and no '.join(lacking)}. Every image needs both "
-            "labels for now. Fill in the row or delete it."
-        )
     if has_splits and split_name(cells["split"]) is None:
         return "unknown split", f"the split is {cells['split']!r}. Use train, val or test."
     return None
@@ -45,6 +52,13 @@ def _fault(cells: dict[str, str], overflow: list[str], has_splits: bool) -> tupl
 def read_label_table(table: Table, root: Path, settings: DataSettings) -> Dataset:
     """Turn each row into a record or a problem. Image paths start from `root`."""
     columns = find_columns(table, chosen_columns(settings), optional=("split", "group"))
+    roles = [role for role in columns if role.startswith("attribute")]
+    lists = set(map(column_key, settings.several))
+    names = (table.header[columns[role]] for role in roles)
+    layout = Layout(
+        tuple(Column(name, column_key(name) in lists) for name in names),
+        table.header[columns["object"]],
+    )
     locator = ImageLocator(Path(settings.images or root).expanduser(), bool(settings.images))
     rows = list(table.rows)
     has_splits = "split" in columns and any(row[columns["split"]].strip() for _, row in rows)
@@ -62,20 +76,28 @@ def read_label_table(table: Table, root: Path, settings: DataSettings) -> Datase
             continue
         split = split_name(cells["split"]) if has_splits else None
         group = group_key(cells["group"]) if "group" in cells else None
-        records.append(Record(path, cells["attribute"], cells["object"], split, group, origin))
-    return clean_labels(Dataset(table.name, records, problems, table.notes))
+        typed = tuple((cells[role],) for role in roles)
+        records.append(Record(path, "", cells["object"], split, group, origin, cells=typed))
+    data = Dataset(table.name, records, problems, table.notes, layout=layout)
+    return clean_labels(data, settings.partial)
 
 
-def write_label_table(records: list[Record], path: Path) -> None:
+def write_label_table(records: list[Record], path: Path, layout: Layout | None = None) -> None:
     """Write a CSV file that reads back as the same records. Paths below it are relative."""
     folder = os.path.realpath(path.parent)
     grouped = any(record.group for record in records)
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["image", "attribute", "object", "split"] + ["group"] * grouped)
+    layout = layout or Layout()
+    names = ["attribute"] if layout.forms in ([], ["blanks"]) else [c.name for c in layout.columns]
+    writer.writerow(map(inert, ["image", *names, "object", "split"] + ["group"] * grouped))
     for record in records:
         inside = record.path.startswith(folder + os.sep)
         image = Path(os.path.relpath(record.path, folder)).as_posix() if inside else record.path
-        cells = [image, *record.pair, record.split or ""] + [record.group or ""] * grouped
+        labels = (
+            list_cell(values) if column.several else "".join(values)
+            for column, values in zip(layout.columns, record.values, strict=True)
+        )
+        cells = [image, *labels, record.object, record.split or ""] + [record.group or ""] * grouped
         writer.writerow(map(inert, cells))
     write_text(path, text.getvalue())

@@ -2,29 +2,26 @@
 
 import difflib
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from decimal import Decimal
 
+from pairsight.core.layout import MAX_VALUES_IN_A_CELL, Column, Layout
 from pairsight.core.vocabulary import label_key, tidy
+from pairsight.data.cells import is_blank as is_blank
+from pairsight.data.cells import read_lists, read_single_values
 from pairsight.data.dataset import UNUSED, Dataset, Problem, Record
 
 MAX_LABEL_LENGTH = 200
 _RARE = 2
-# "none" is not here, because it is a real state, as in "defect: none".
-_PLACEHOLDER = re.compile(r"|n/?a|nan|null|[-?]|#(n/a|ref!|value!|div/0!|name\?|num!)")
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
     UNUSED: UNUSED,
 }
-
-
-def is_blank(cell: str) -> bool:
-    """Whether a cell is empty, or a spreadsheet's way of saying so."""
-    return _PLACEHOLDER.fullmatch(label_key(cell)) is not None
 
 
 def split_name(cell: str) -> str | None:
@@ -56,8 +53,7 @@ def _likely_typos(kind: str, names: Iterable[str]) -> list[Problem]:
     ]
 
 
-def _usual_spellings(names: Iterable[str], notes: list[str]) -> dict[str, str]:
-    counts = Counter(names)
+def _usual_spellings(counts: Counter[str], notes: list[str]) -> dict[str, str]:
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for name, count in counts.items():
         spellings[label_key(name)][tidy(name)] += count
@@ -69,62 +65,122 @@ def _usual_spellings(names: Iterable[str], notes: list[str]) -> dict[str, str]:
     return {name: usual[label_key(name)] for name in counts}
 
 
-def _lists_several(cell: str, known: set[str]) -> bool:
-    """A mark may belong to a name, so it takes a known label or a plain list to convict."""
-    listed = [label_key(part) for part in re.split(r"[;|,\n]", cell) if part.strip()]
-    joined = [label_key(part) for part in re.split(r"[/&+]", cell)]
-    plain_list = re.fullmatch(r"[\w -]+([;|][\w -]+)+", cell) is not None
-    return (len(listed) > 1 and (plain_list or not known.isdisjoint(listed))) or (
-        len(joined) > 1 and known.issuperset(joined)
-    )
+def _read_column(
+    cells: Iterable[str], several: bool, notes: list[str]
+) -> dict[str, tuple[str, ...]]:
+    """Give each distinct cell its sorted values, in their usual spellings."""
+    counts = Counter(cells)
+    read = (read_lists if several else read_single_values)(counts.keys())
+    names: Counter[str] = Counter()
+    for cell, values in read.items():
+        if several or len(values) == 1:
+            names.update(dict.fromkeys(values, counts[cell]))
+    usual = _usual_spellings(names, notes)
+    return {
+        cell: tuple(sorted({usual[v] for v in values}) if several or len(values) == 1 else values)
+        for cell, values in read.items()
+    }
 
 
-def _lists(cells: set[str]) -> set[str]:
-    known = {label_key(cell) for cell in cells}
-    return {cell for cell in cells if _lists_several(cell, known)}
+def _list_remedy(column: Column) -> str:
+    return f"pass --several {shlex.quote(column.name)} to read them all"
 
 
-def clean_labels(data: Dataset) -> Dataset:
-    """Merge spellings of one label, and set aside rows that do not give one image one pair."""
-    notes, problems = list(data.notes), list(data.problems)
-    several_attributes = _lists({record.attribute for record in data.records})
-    several_objects = _lists({record.object for record in data.records})
-    attributes = _usual_spellings((record.attribute for record in data.records), notes)
-    objects = _usual_spellings((record.object for record in data.records), notes)
+def _fault(
+    raw: tuple[str, ...], read: list[tuple[str, ...]], layout: Layout, partial: bool
+) -> tuple[str, str] | None:
+    """Say what is wrong with a row's cells, of which the last is the object's."""
+    for column, cell, values in zip(layout.columns, raw, read, strict=False):
+        if len(values) > 1 and not column.several:
+            return "several attributes", (
+                f"{cell!r} looks like several attributes. Keep one, join them with a hyphen, or "
+                f"{_list_remedy(column)}."
+            )
+        if len(values) > MAX_VALUES_IN_A_CELL:
+            return "too many values", (
+                f"{column.name} lists over {MAX_VALUES_IN_A_CELL} values. Check that it is not "
+                "free text."
+            )
+    if len(read[-1]) > 1:
+        return "several objects", (
+            f"{raw[-1]!r} looks like several objects, and an image can have only one. Keep one, "
+            "or join them with a hyphen."
+        )
+    if any(len(value) > MAX_LABEL_LENGTH for values in read for value in values):
+        return "label too long", f"a label has over {MAX_LABEL_LENGTH} characters. Shorten it."
+    names = [column.name for column in layout.columns] if len(read) > 2 else ["attribute"]
+    lacking = [name for name, values in zip([*names, "object"], read, strict=True) if not values]
+    if lacking and not partial:
+        return "missing label", (
+            f"has no {' and no '.join(lacking)}. Fill in the row, delete it, or pass --partial to "
+            "learn from the labels that it has."
+        )
+    return None
+
+
+def _merged(rows: list[Record], layout: Layout) -> Record | Problem:
+    """Join the rows of one image. They may fill each other's blanks, and add to a list."""
+    place = f"{'; '.join(row.origin for row in rows[:4])}: {rows[0].path}"
+    by_column = zip(*(row.values for row in rows), strict=True)
+    cells = tuple(tuple(sorted(set().union(*lists))) for lists in by_column)
+    objects = {row.object for row in rows if row.object}
+    clashes = [
+        c for c, v in zip(layout.columns, cells, strict=True) if len(v) > 1 and not c.several
+    ]
+    if clashes or len(objects) > 1:
+        cause = "objects, and an image can have only one. Keep one of its rows"
+        if len(objects) < 2:
+            cause = f"attributes. Keep one of its rows, or {_list_remedy(clashes[0])}"
+        return Problem("several attributes", f"{place} has several {cause}.", len(rows))
+    if len({row.split for row in rows}) > 1:
+        message = f"{place} is in two splits. Keep one of its rows."
+        return Problem("image in two splits", message, len(rows))
+    return rows[0].with_labels(cells, min(objects, default=""))
+
+
+def clean_labels(data: Dataset, partial: bool = False) -> Dataset:
+    """Read cells as typed into values, and set aside rows that do not fit the layout.
+
+    Each record comes with one cell for each column. With `partial`, a cell may be blank.
+    """
+    notes, problems, layout = list(data.notes), list(data.problems), data.layout
+    typed = [(*("".join(cell) for cell in r.values), r.object) for r in data.records]
+    readings = [
+        _read_column((row[place] for row in typed), several, notes)
+        for place, several in enumerate([*(column.several for column in layout.columns), False])
+    ]
+    read = {row: [own[cell] for own, cell in zip(readings, row, strict=True)] for row in set(typed)}
+    faults = {row: _fault(row, values, layout, partial) for row, values in read.items()}
 
     by_path: dict[str, list[Record]] = defaultdict(list)
-    for record in data.records:
-        if record.attribute in several_attributes or record.object in several_objects:
-            kind = "attribute" if record.attribute in several_attributes else "object"
-            message = (
-                f"{record.place}: {getattr(record, kind)!r} looks like several {kind}s, and an "
-                "image can have only one for now. Keep one, or join them with a hyphen."
-            )
-            problems.append(Problem(f"several {kind}s", message))
-        elif max(len(record.attribute), len(record.object)) > MAX_LABEL_LENGTH:
-            message = f"{record.place}: a label has over {MAX_LABEL_LENGTH} characters. Shorten it."
-            problems.append(Problem("label too long", message))
+    unlabelled = []
+    for record, row in zip(data.records, typed, strict=True):
+        *cells, object_ = read[row]
+        if fault := faults[row]:
+            problems.append(Problem(fault[0], f"{record.place}: {fault[1]}"))
+        elif any(read[row]):
+            by_path[record.path].append(record.with_labels(tuple(cells), "".join(object_)))
         else:
-            pair = attributes[record.attribute], objects[record.object]
-            by_path[record.path].append(replace(record, attribute=pair[0], object=pair[1]))
+            unlabelled.append(record)
 
     records, repeats = [], 0
-    for path, rows in by_path.items():
-        origins = "; ".join(row.origin for row in rows[:4])
-        if len({row.pair for row in rows}) > 1:
-            message = (
-                f"{origins}: {path} has several attributes or objects, and an image can have only "
-                "one of each for now. Keep one of its rows."
-            )
-            problems.append(Problem("several attributes", message, len(rows)))
-        elif len({row.split for row in rows}) > 1:
-            message = f"{origins}: {path} is in two splits. Keep one of its rows."
-            problems.append(Problem("image in two splits", message, len(rows)))
+    for rows in by_path.values():
+        if isinstance(merged := rows[0] if len(rows) == 1 else _merged(rows, layout), Problem):
+            problems.append(merged)
         else:
-            records.append(rows[0])
+            records.append(merged)
             repeats += len(rows) - 1
-    problems += _likely_typos("attribute", (record.attribute for record in records))
-    problems += _likely_typos("object", (record.object for record in records))
+    for place, column in enumerate(layout.columns):
+        kind = "attribute" if len(layout.columns) == 1 else f"{column.name} value"
+        problems += _likely_typos(kind, (value for r in records for value in r.values[place]))
+    problems += _likely_typos("object", (record.object for record in records if record.object))
     if repeats:
-        notes.append(f"{repeats:,} rows repeat an earlier row, and count once.")
-    return replace(data, records=records, problems=problems, notes=notes)
+        notes.append(f"{repeats:,} rows repeat an earlier row's image, which counts once.")
+    if unlabelled:
+        notes.append(
+            f"{len(unlabelled):,} rows have no label at all and are left out, "
+            f"such as {unlabelled[0].place}."
+        )
+    has_blanks = partial and not all(record.object and all(record.values) for record in records)
+    layout = replace(layout, has_blanks=has_blanks)
+    return replace(data, records=records, problems=problems, notes=notes, layout=layout)

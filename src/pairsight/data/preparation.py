@@ -10,7 +10,8 @@ from pairsight.core.outputs import SPLIT, check_output
 from pairsight.data.dataset import Dataset, DataSettings, list_problems
 from pairsight.data.label_tables import write_label_table
 from pairsight.data.sources import Source, read_data
-from pairsight.data.splits import describe_split, ensure_split
+from pairsight.data.split_summary import describe_split
+from pairsight.data.splits import ensure_split
 from pairsight.data.verification import Verified, crossing_duplicates, verify
 
 
@@ -53,4 +54,5 @@ def write_split(
         check_output(out, SPLIT, [data.source])
         return verify(data)
 
-    write_label_table(prepare_data(source, settings, seed, verifier).records, out)
+    data = prepare_data(source, settings, seed, verifier)
+    write_label_table(data.records, out, data.layout)

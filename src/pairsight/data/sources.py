@@ -57,10 +57,9 @@ def _read_folder(folder: Path, settings: DataSettings) -> Dataset:
         if len(tables) == 1 and (len(data.all_pairs()) < 2 or _has_labels(tables[0], settings)):
             data = read_data(tables[0], settings)
             return replace(data, notes=[f"Reading the labels from {tables[0]}.", *data.notes])
-    if named := [role for role, column in chosen_columns(settings).items() if column]:
-        raise InputError(
-            f"{folder}: is a folder, so --{named[0]}-column does not apply. Give a table."
-        )
+    named = [f"{role}-column" for role, column in chosen_columns(settings).items() if column]
+    if named := ["several"] * bool(settings.several) + named:
+        raise InputError(f"{folder}: is a folder, so --{named[0]} does not apply. Give a table.")
     return data
 
 

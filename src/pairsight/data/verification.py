@@ -49,7 +49,7 @@ def _identical_files(records: list[Record]) -> list[Problem]:
         if len(splits := sorted({r.split for r in same if r.split in SPLITS})) > 1:
             message = f"{paths}: the same image is in {' and '.join(splits)}. Keep it in one."
             problems.append(Problem("image in two splits", message, unusable=0))
-        elif len({record.pair for record in same}) > 1:
+        elif len({(record.values, record.object) for record in same}) > 1:
             message = f"{paths}: the same image has different labels. Check which is right."
             problems.append(Problem("conflicting labels", message, unusable=0))
     return problems
