@@ -33,6 +33,10 @@ BENCHMARKS = {
     "few-photos": "language:few_photos",
     "large-vocabulary": "language:large_vocabulary",
     "real-logits": "language:real_logits",
+    "columns": "labels:columns",
+    "lists": "labels:lists",
+    "halves": "labels:halves",
+    "new-words": "labels:new_words",
     "scale": "scale:growth",
 }
 

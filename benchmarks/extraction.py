@@ -74,7 +74,7 @@ def _predict_rate(model: pairsight.Model, paths: list[str]) -> float:
 
 
 def prediction(inputs: Inputs) -> Iterator[str]:
-    """Predict on UT-Zappos photos with the default recipe's network."""
+    """Predict on UT-Zappos photos with `fast`'s network."""
     records = read_data(inputs.ut_zappos).records[::58][:500]
     rows = [(record.path, *record.pair) for record in records]
     # These few images would earn more patches than the whole benchmark does.

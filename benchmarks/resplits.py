@@ -29,7 +29,7 @@ def _train(
 ) -> pairsight.Model:
     """Train on a sample of the training images, which pairsight splits as it would a user's."""
     pool = read_data(inputs.ut_zappos).part("train")
-    chosen = np.sort(np.random.fast_rng(seed).permutation(len(pool))[:size])
+    chosen = np.sort(np.random.default_rng(seed).permutation(len(pool))[:size])
     rows = [(pool[i].path, *pool[i].pair) for i in chosen]
     return pairsight.train(
         rows, inputs.scratch / "run", recipe, seed=seed, overwrite=True, **changes
@@ -80,7 +80,7 @@ def colour_margin(inputs: Inputs) -> Iterator[str]:
     odds = np.array([counts[colour] ** -0.5 for _, colour, _ in rows])
     figures: dict[str, list[float]] = defaultdict(list)
     for seed in _SEEDS:
-        chosen = np.random.fast_rng(seed).choice(
+        chosen = np.random.default_rng(seed).choice(
             len(rows), _COLOUR_IMAGES, replace=False, p=odds / odds.sum()
         )
         for recipe in ("linear", "fast"):

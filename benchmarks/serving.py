@@ -18,7 +18,7 @@ from pairsight.serving.server import MAX_UPLOAD_BYTES
 
 
 def mixed_clients(inputs: Inputs) -> Iterator[str]:
-    """Have 8 clients send 12-megapixel, cut-off and oversized uploads to a default model."""
+    """Have 8 clients send 12-megapixel, cut-off and oversized uploads to a model of `fast`."""
     records = draw_toy_set(inputs.scratch / "images", per_pair=6)
     pairsight.train([(r.path, *r.pair) for r in records], inputs.scratch / "run", "fast", epochs=1)
     Image.open(records[0].path).resize((4000, 3000)).save(photo := io.BytesIO(), "JPEG")

@@ -10,6 +10,7 @@ from pairsight.core.version import __version__
 if TYPE_CHECKING:
     from pairsight import metrics
     from pairsight.model.model import Model, load
+    from pairsight.training.extending import extend
     from pairsight.training.run import train
     from pairsight.training.zero_shot import zero_shot
 
@@ -18,6 +19,7 @@ __all__ = [
     "Model",
     "PairsightError",
     "__version__",
+    "extend",
     "load",
     "metrics",
     "train",
@@ -27,6 +29,7 @@ __all__ = [
 # Loaded on first use, because importing torch takes seconds and `--help` does not need it.
 _HOMES = {
     "Model": "model.model",
+    "extend": "training.extending",
     "load": "model.model",
     "train": "training.run",
     "zero_shot": "training.zero_shot",

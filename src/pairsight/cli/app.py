@@ -19,7 +19,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(demo.demo, train.train, evaluate.evaluate, predict.predict, train.zero_shot, predict.search),
+    *(demo.demo, train.train, evaluate.evaluate, predict.predict, train.zero_shot, train.extend),
+    predict.search,
     *(deploy.report, deploy.serve, deploy.export, housekeeping.recipes, reproduce.reproduce),
 ):
     app.command()(command)

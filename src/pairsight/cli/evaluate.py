@@ -1,7 +1,7 @@
 """The `evaluate` command."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -9,6 +9,9 @@ from pairsight.cli import data_options, options
 from pairsight.cli.output import percent, print_json, print_table
 from pairsight.core.console import say
 from pairsight.core.outputs import SCORES, check_output
+
+if TYPE_CHECKING:
+    from pairsight.model.assessment import Evaluation
 
 _FIGURES = {
     "auc": "AUC",
@@ -22,6 +25,35 @@ _FIGURES = {
     "unseen_accuracy": "Unseen accuracy at the operating point",
     "calibration_error": "Calibration error",
 }
+
+
+def _print_pairs(result: "Evaluation") -> None:
+    print(
+        f"{result.split}, {result.world} world, top-{result.top_k}: {result.seen_images:,} seen "
+        f"and {result.unseen_images:,} unseen images among {result.candidates:,} pairs. In percent:"
+    )
+    spans = {name: f"{low:.1f} to {high:.1f}" for name, (low, high) in result.intervals.items()}
+    rows = [
+        (t, percent(getattr(result, k)).rjust(5), spans.get(k, "")) for k, t in _FIGURES.items()
+    ]
+    rows += [
+        (f"Accuracy: {name}", percent(own["accuracy"]).rjust(5), f"{own['images']:,} images")
+        for name, own in result.groups.items()
+    ]
+    print_table(("", "", ""), rows)
+    print()
+
+
+def _print_fields(result: "Evaluation") -> None:
+    print("Each field alone, in percent, with chance in brackets:")
+    rows = []
+    for name, own in result.columns.items():
+        parts = own["all"], own["seen"], own["unseen"]
+        cells = (
+            f"{percent(f['value'])} ({percent(f['chance'])}) of {f['images']:,}" for f in parts
+        )
+        rows.append((name, own["measure"], *cells))
+    print_table(("column", "measure", "all images", "seen pairs", "unseen pairs"), rows)
 
 
 @data_options.for_evaluating
@@ -61,14 +93,8 @@ def evaluate(
     if as_json:
         print_json(result.to_dict())
         return
-    print(
-        f"{split}, {world} world, top-{top_k}: {result.seen_images:,} seen and "
-        f"{result.unseen_images:,} unseen images among {result.candidates:,} pairs. In percent:"
-    )
-    spans = {name: f"{low:.1f} to {high:.1f}" for name, (low, high) in result.intervals.items()}
-    rows = [
-        (t, percent(getattr(result, k)).rjust(5), spans.get(k, "")) for k, t in _FIGURES.items()
-    ]
-    print_table(("", "", ""), rows)
-    if world == "closed":
+    if result.images:
+        _print_pairs(result)
+    _print_fields(result)
+    if world == "closed" and result.images:
         say("`predict` chooses among all pairs. For its accuracy, pass --world open.")

@@ -1,7 +1,7 @@
 """Commands that look at new photos."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,69 +11,36 @@ from typer import Argument, Option
 
 from pairsight.cli import data_options, options
 from pairsight.cli.output import print_csv, print_json, print_table
+from pairsight.cli.predictions import print_results
 from pairsight.core.console import say
+from pairsight.core.errors import InputError
 
 if TYPE_CHECKING:
     from pairsight.data.photo_lists import ListedPhoto
-    from pairsight.model.predictor import ImageResult
+    from pairsight.model.model import Model
+    from pairsight.model.results import ImageResult
 
 Paths = Annotated[
     list[Path], Argument(metavar="PATH...", help="Photos, folders, or tables with an image column.")
 ]
-_COLUMNS = ("image", "rank", "attribute", "object", "probability", "seen")
-_RESERVED = {*_COLUMNS, "unsure", "error", "predictions"}
 
 
-def _carried_names(columns: list[str]) -> dict[str, str]:
-    """Rename the table's own columns where they would collide with ours."""
-    names = {}
-    for column in columns:
-        name = column
-        while name in _RESERVED or (name != column and name in columns):
-            name = f"input_{name}"
-        names[column] = name
-    return names
-
-
-def _rows(result: "ImageResult", for_reading: bool) -> Iterator[list[str]]:
-    """Yield the cells of `_COLUMNS`, then of unsure and error."""
-    if result.error is not None:
-        yield [result.image, "", "", "", "", "", "", result.error]
-    for rank, p in enumerate(result.predictions, 1):
-        probability = f"{p.probability:.1%}" if for_reading else f"{p.probability:.6g}"
-        seen = ("seen" if p.seen else "unseen") if for_reading else str(p.seen).lower()
-        unsure = "unsure" * bool(result.unsure) if for_reading else str(result.unsure).lower()
-        yield [result.image, str(rank), p.attribute, p.object, probability, seen, unsure, ""]
-
-
-def _print_results(
-    results: Iterable[tuple["ListedPhoto", "ImageResult"]],
-    carried: dict[str, str],
-    style: str,
-    marks_unsure: bool,
+def _fill(
+    model: "Model", paths: list[Path], style: str, least: float | None, given: data_options.Given
 ) -> None:
+    if len(paths) > 1:
+        raise InputError("--fill takes one table. Run it once for each.")
+    table = model.fill(paths[0], min_probability=least or 0.0, **given)
     if style == "jsonl":
-        for photo, result in results:
-            print_json(result.to_dict() | {carried[k]: v for k, v in photo.columns.items()})
-        return
-
-    def arranged(cells: list[str], own: Iterable[str]) -> list[str]:
-        return [
-            cells[0],
-            *own,
-            *cells[1:6],
-            *cells[6:7] * marks_unsure,
-            *cells[7:] * (style == "csv"),
-        ]
-
-    rows = (
-        arranged(cells, (photo.columns.get(column, "") for column in carried))
-        for photo, result in results
-        if style == "csv" or result.error is None
-        for cells in _rows(result, style == "table")
-    )
-    header = arranged([*_COLUMNS, "unsure", "error"], carried.values())
-    (print_csv if style == "csv" else print_table)(header, rows)
+        for row in table.rows:
+            print_json(row)
+    else:
+        rows = ([row[name] for name in table.header] for row in table.rows)
+        (print_csv if style == "csv" else print_table)(table.header, rows)
+    for message in [*table.errors, f"Filled {table.filled:,} blank cells."]:
+        say(message)
+    if table.errors:
+        raise typer.Exit(1)
 
 
 @data_options.for_photos
@@ -90,6 +57,9 @@ def predict(
     min_probability: Annotated[
         float | None, Option(min=0, max=1, help="Answer 'unsure' below this probability.")
     ] = None,
+    fill: Annotated[
+        bool, Option(help="Print the table with its blank labels filled, given the other cells.")
+    ] = False,
     changes: options.Set = None,
     device: options.Device = "auto",
     *,
@@ -99,7 +69,14 @@ def predict(
     from pairsight.data.dataset import DataSettings
     from pairsight.data.photo_lists import PhotoList
 
+    if fill and (pairs or attribute or object_ or top_k > 1):
+        raise InputError(
+            "--fill reads what is known from the table. Leave out --pairs, --attribute, --object "
+            "and --top-k."
+        )
     model = options.open_run(run, changes, device)
+    if fill:
+        return _fill(model, paths, style, min_probability, data_settings)
     photos = PhotoList(paths, DataSettings(**data_settings))
     predictor = model.predictor(pairs, attribute, object_)
     waiting: deque[ListedPhoto] = deque()
@@ -120,7 +97,7 @@ def predict(
                 say(f"{photo.path or photo.name}: {result.error}")
             yield photo, result
 
-    _print_results(results(), _carried_names(photos.columns), style, min_probability is not None)
+    print_results(results(), model.layout, photos.columns, style, min_probability is not None)
     if failures:
         raise typer.Exit(1)
 

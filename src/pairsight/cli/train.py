@@ -8,7 +8,7 @@ from typer import Option
 
 from pairsight.cli import data_options, options
 from pairsight.cli.output import percent
-from pairsight.core.console import is_first_process, say
+from pairsight.core.console import is_first_process, printable, say
 
 Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write.")]
 
@@ -59,6 +59,7 @@ def train(
             kept = history[model.manifest.best_epoch - 1]["validation"]
             figures = model.manifest.mixed_validation or kept
             names = {"auc": "AUC", "best_seen": "best seen", "best_unseen": "best unseen"}
+            names = {"fields": "mean of the fields"} if "fields" in figures else names
             print("Validation: " + ", ".join(f"{names[k]} {percent(figures[k])}" for k in names))
         split = "" if model.folder.read_images(model.manifest).part("test") else " --split val"
         say(f"Next:\n  pairsight evaluate {run} --world open{split}")
@@ -105,3 +106,45 @@ def zero_shot(
         f"{out} names {len(vocabulary.attributes)} attributes x {len(vocabulary.objects)} objects."
     )
     say("Its probabilities are the backbone's own: with no labels they are not calibrated.")
+
+
+@data_options.for_evaluating
+def extend(
+    run: options.Run,
+    out: Out,
+    attributes: Annotated[
+        Path | None, Option(metavar="FILE", help="One new attribute on each line.")
+    ] = None,
+    objects: Annotated[
+        Path | None, Option(metavar="FILE", help="One new object on each line.")
+    ] = None,
+    examples: Annotated[
+        Path | None, Option(metavar="DATA", help="A few labelled photos of each new word.")
+    ] = None,
+    column: Annotated[
+        str | None, Option(help="The attribute column that gains the words, of several.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    changes: options.Set = None,
+    device: options.Device = "auto",
+    *,
+    data_settings: data_options.Given,
+) -> None:
+    """Add words to a run, by name or from a few photos each, without training it again."""
+    from pairsight.recipes.resolving import parse_assignments
+    from pairsight.training.extending import extend as add_words
+
+    model = add_words(
+        run,
+        out,
+        attributes=attributes,
+        objects=objects,
+        examples=examples,
+        column=column,
+        overwrite=overwrite,
+        settings=parse_assignments(changes or []),
+        device=device,
+        **data_settings,
+    )
+    count = sum(len(vocabulary.attributes) for vocabulary in model.vocabularies)
+    print(printable(f"{out} names {count} attributes x {len(model.vocabulary.objects)} objects."))

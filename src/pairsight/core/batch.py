@@ -40,6 +40,7 @@ class Batch:
     """Training images and their labels.
 
     The first `size` rows are the batch proper. Any further rows are there only as partners.
+    For a method with `label_forms`, an image has a row for each value, and a blank is -1.
     """
 
     features: ImageFeatures

@@ -67,6 +67,20 @@ class Vocabulary:
         indexed = sorted((attributes[a], objects[o]) for a, o in seen)
         return cls(tuple(attributes), tuple(objects), tuple(indexed))
 
+    def with_names(self, attributes: Iterable[str], objects: Iterable[str]) -> "Vocabulary":
+        """Return a vocabulary of these names, with the same seen pairs."""
+        names = [(a, "") for a in attributes] + [("", o) for o in objects]
+        return self.from_pairs(map(self.names, self.seen), names)
+
+    def places_in(self, other: "Vocabulary") -> tuple[Indices, Indices]:
+        """Return each attribute's and each object's number in another vocabulary, or -1."""
+
+        def places(own: tuple[str, ...], theirs: tuple[str, ...]) -> Indices:
+            numbers = {name: number for number, name in enumerate(theirs)}
+            return np.array([numbers.get(name, -1) for name in own], dtype=np.int64)
+
+        return places(self.attributes, other.attributes), places(self.objects, other.objects)
+
     @cached_property
     def seen_pairs(self) -> Indices:
         """The seen pairs as an array."""

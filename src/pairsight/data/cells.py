@@ -44,6 +44,11 @@ def quoted_items(cell: str) -> list[str] | None:
     return [_unquoted(item) for item in re.findall(_QUOTED, text)]
 
 
+def _unbracketed(cell: str) -> str:
+    inner = _BRACKETED.fullmatch(cell.strip())
+    return inner[1] or inner[2] or "" if inner else cell
+
+
 def _looks_listed(cell: str, known: set[str]) -> bool:
     """A mark may belong to a name, so it takes a known label or a plain list to convict."""
     listed = [label_key(part) for part in re.split(r"[;|,\n]", cell) if part.strip()]
@@ -61,7 +66,8 @@ def read_single_values(cells: Collection[str]) -> dict[str, list[str]]:
     for cell in cells:
         items = quoted_items(cell)
         if items is None:
-            items = re.split(r"[;|,\n/&+]", cell) if _looks_listed(cell, known) else [cell]
+            is_list = _looks_listed(_unbracketed(cell), known)
+            items = re.split(r"[;|,\n/&+]", cell) if is_list else [cell]
         read[cell] = items if len(items) > 1 else [i for i in items if not is_blank(i)]
     return read
 
@@ -76,8 +82,7 @@ def read_lists(cells: Collection[str]) -> dict[str, list[str]]:
     typed: dict[str, list[str]] = {}
     for cell in cells:
         if cell not in quoted and not is_blank(cell):
-            inner = _BRACKETED.fullmatch(cell.strip())
-            typed[cell] = _FIRM_MARKS.split(inner[1] or inner[2] or "" if inner else cell)
+            typed[cell] = _FIRM_MARKS.split(_unbracketed(cell))
     commas_divide = all(len(parts) == 1 for parts in typed.values())
 
     def known() -> set[str]:

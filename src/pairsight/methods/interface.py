@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from pairsight.backbones.image_tower import ImageTower
 from pairsight.backbones.text_tower import TextTower
@@ -14,8 +13,10 @@ from pairsight.core.batch import Batch, EncodedPrompts, ImageFeatures
 from pairsight.core.errors import InputError
 from pairsight.core.settings import Settings
 from pairsight.core.vocabulary import Vocabulary
+from pairsight.nn.blanks import known_cross_entropy
 
 Embeddings = dict[str, Tensor]
+ALL_LABEL_FORMS = ("columns", "lists", "blanks")
 _NOT_A_DUAL_ENCODER = (
     "This method needs image and text towers that were trained together. Give --backbone a CLIP "
     "or SigLIP model, such as google/siglip2-base-patch16-224."
@@ -125,6 +126,10 @@ class Method(nn.Module):
     """Names of parameters or submodules, with the share of the learning rate that they get."""
     sized_by_data: ClassVar[tuple[str, ...]] = ()
     """Names of buffers whose length is known only once they are filled."""
+    label_forms: ClassVar[tuple[str, ...]] = ()
+    """Which of "columns", "lists" and "blanks" it learns from. Each column gets its own copy."""
+    reads_feasibility: ClassVar[bool] = False
+    """Whether it takes the recipe's feasibility scores through `note_feasibility`."""
     scores_are: Literal["logits", "probabilities"] = "logits"
     has_normaliser = False
     """If true, `combine` gets `score` as log-probabilities over all the candidates."""
@@ -151,6 +156,12 @@ class Method(nn.Module):
 
     def note_counts(self, counts: Tensor) -> None:
         """See how many training images each of the `seen_pairs` has, before training starts."""
+
+    def note_blanks(self, attributes: Tensor, objects: Tensor) -> None:
+        """See the (A,) and (O,) counts of training images that have only that label, if any do."""
+
+    def note_feasibility(self, scores: Tensor) -> None:
+        """See every pair's (A, O) feasibility, with +inf for the seen ones, before training."""
 
     def preview(self, features: Tensor, labels: Tensor) -> None:
         """See a sample of training features, with their (B, 2) labels, before training starts."""
@@ -187,7 +198,7 @@ class Method(nn.Module):
         labels = {"attribute": batch.attributes, "object": batch.objects, "pair": batch.pairs}
         weights = {"attribute": primitive_weight, "object": primitive_weight, "pair": 1.0}
         return {
-            name: weights[name] * cross_entropy(scale * values, labels[name])
+            name: weights[name] * known_cross_entropy(scale * values, labels[name])
             for name, values in similarities.items()
         }
 

@@ -9,6 +9,7 @@ from pairsight.core.settings import Fact
 from pairsight.data.dataset import Dataset, DataSettings, Record
 from pairsight.data.sources import Source, read_data
 from pairsight.features.verified_data import verify_once
+from pairsight.model.columns import column_labels
 from pairsight.model.stored_run import StoredRun
 
 
@@ -28,11 +29,11 @@ def _own_split(run: StoredRun, split: str) -> Dataset:
     return replace(stored, records=records)
 
 
-def _read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | None) -> Dataset:
+def read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | None) -> Dataset:
     """Column names that the run was given are tried first, unless the caller gives others."""
     settings = settings or DataSettings()
     columns = set(DataSettings.keys_with(Fact.NAMES_A_COLUMN))
-    given = settings.model_dump(exclude_none=True)
+    given = settings.model_dump(exclude_none=True, exclude_unset=True)
     remembered = run.recipe.data.model_dump(include=columns, exclude_none=True)
     same_table = isinstance(source, str | os.PathLike) and (
         os.path.abspath(source) == run.manifest.data_source
@@ -40,6 +41,16 @@ def _read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | 
     if same_table:
         remembered = run.recipe.data.model_dump(exclude_none=True)
     source = source if not hasattr(source, "__next__") else list(source)  # type: ignore[arg-type]
+    if not run.layout.is_one_pair:
+        names = settings.attribute_column or [column.name for column in run.layout.columns]
+        names = [names] if isinstance(names, str) else names
+        lists = [name for name, own in zip(names, run.layout.columns, strict=False) if own.several]
+        form = {"attribute_column": names, "several": lists, "partial": run.recipe.data.partial}
+        remembered |= form
+        if run.layout.forms != ["blanks"]:
+            settings = DataSettings(**(form | given))
+        else:
+            settings = DataSettings(**({"partial": True} | given))
     try:
         return read_data(source, DataSettings(**(remembered | given)))
     except InputError:
@@ -70,14 +81,27 @@ def _not_trained_on(run: StoredRun, data: Dataset, split: str) -> Dataset:
     return data.set_aside("training image", lambda record: faults.get(record.digest))
 
 
+def require_same_columns(run: StoredRun, data: Dataset) -> None:
+    """Refuse data whose attribute columns do not answer to the run's, one by one."""
+    if len(data.layout.columns) != len(run.layout.columns):
+        names = ", ".join(repr(column.name) for column in run.layout.columns)
+        raise InputError(
+            f"{data.source}: was read with {len(data.layout.columns)} attribute column(s), and the "
+            f"run has {names}. Name one for each, in that order, with --attribute-column."
+        )
+    for own, theirs in zip(run.layout.columns, data.layout.columns, strict=True):
+        if theirs.several and not own.several:
+            raise InputError(f"The run names one value of {own.name!r}. Leave out --several.")
+
+
 def _in_vocabulary(run: StoredRun, data: Dataset) -> Dataset:
     faults = {}
-    for pair in {record.pair for record in data.records}:
+    for labels, record in {(r.values, r.object): r for r in data.records}.items():
         try:
-            run.vocabulary.encode([pair])
+            column_labels([record], run.vocabularies)
         except InputError as error:
-            faults[pair] = str(error)
-    return data.set_aside("unknown label", lambda record: faults.get(record.pair))
+            faults[labels] = str(error)
+    return data.set_aside("unknown label", lambda r: faults.get((r.values, r.object)))
 
 
 def held_out_data(
@@ -89,7 +113,8 @@ def held_out_data(
     if source is None:
         data = _own_split(run, split)
     else:
-        data = _read_like_the_run(run, source, settings)
+        data = read_like_the_run(run, source, settings)
+        require_same_columns(run, data)
         sides = {record.split for record in data.records}
         if split in sides:
             data = _not_trained_on(

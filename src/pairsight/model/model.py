@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 from pairsight.core.photos import Photo
 from pairsight.data.dataset import DataSettings
 from pairsight.data.image_files import image_paths
 from pairsight.data.sources import Source
 from pairsight.model.assessment import Assessment, Evaluation
+from pairsight.model.filling import FilledTable, fill_table
 from pairsight.model.held_out import held_out_data
 from pairsight.model.predictor import ImageResult, Predictor
 from pairsight.model.requests import Pairs, PathLike, allowed_pairs, each_photo, known_concept
@@ -55,6 +58,16 @@ class Model(StoredRun):
         """
         predictor = self.predictor(pairs, attribute, object)
         return list(predictor.stream(each_photo(images), top_k, min_probability))
+
+    def fill(
+        self, table: PathLike, *, min_probability: float = 0.0, **data_settings: Any
+    ) -> FilledTable:
+        """Fill a table's blank labels from its photos, given each row's other labels.
+
+        A blank stays if its answer's probability is below `min_probability`.
+        """
+        settings = DataSettings(**data_settings)
+        return fill_table(self, self.predictor(), Path(table), settings, min_probability)
 
     def assess(
         self,

@@ -1,8 +1,8 @@
-"""An image tower and a method, built from a recipe."""
+"""An image tower and, for each attribute column, a method, built from a recipe."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +11,17 @@ from pairsight.backbones.adapter_mixture import AdapterMixture
 from pairsight.backbones.text_encoders import is_dual_encoder
 from pairsight.backbones.text_tower import TextTower
 from pairsight.backbones.weights import trained_state
-from pairsight.backbones.word_vectors import all_phrases_for, phrases_for, to_width, word_vectors
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
+from pairsight.core.layout import Layout
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.methods.interface import Context, JointSpace
+from pairsight.methods.interface import Method
+from pairsight.model.contexts import context_for
 from pairsight.model.mix import arranged_mix
 from pairsight.model.needs import needs_of
 from pairsight.model.pretrained import Pin, PretrainedModels
 from pairsight.recipes.schema import Recipe
 
-_MIX = "method.mix"
 Pins = Mapping[str, Pin]
 """For "image" and "text": the name, revision and fingerprint of the pretrained weights."""
 
@@ -36,10 +36,15 @@ class Network(nn.Module):
         pins: Pins | None = None,
         candidates: Indices | None = None,
         models: PretrainedModels | None = None,
+        others: Sequence[Vocabulary] = (),
+        layout: Layout | None = None,
     ) -> None:
-        """`candidates` reach only a method that needs them. By default they are the seen pairs."""
+        """`candidates` reach only a method that needs them. By default they are the seen pairs.
+
+        `others` are the vocabularies of the attribute columns after the first.
+        """
         super().__init__()
-        self.vocabulary = vocabulary
+        self.vocabularies, self.layout = [vocabulary, *others], layout or Layout()
         self.needs = needs_of(recipe)
         models = models or PretrainedModels()
         weights = {"image": models.weights(recipe.backbone.name, (pins or {}).get("image"))}
@@ -63,39 +68,15 @@ class Network(nn.Module):
             role: {"name": w.name, "revision": w.revision, "fingerprint": w.fingerprint}
             for role, w in weights.items()
         }
-        attributes = phrases_for(vocabulary.attributes, recipe.text)
-        objects = phrases_for(vocabulary.objects, recipe.text)
-
-        def starting_vectors(width: int) -> tuple[Tensor, Tensor]:
-            if pins or not recipe.text.words:
-                vectors = torch.randn(len(attributes) + len(objects), width)
-            else:
-                vectors = to_width(word_vectors(recipe.text.words, attributes + objects), width)
-            return vectors[: len(attributes)].clone(), vectors[len(attributes) :].clone()
-
-        backbone = recipe.backbone
-        unchanged = not (self.tower.summarised or backbone.colour_bins or backbone.standardise)
         same_model = len({w.fingerprint for w in weights.values()}) == 1
-        listed = vocabulary.seen_pairs if candidates is None else candidates
-        names = (
-            all_phrases_for(vocabulary.attributes, recipe.text),
-            all_phrases_for(vocabulary.objects, recipe.text),
-        )
-        joint_space = JointSpace(self.tower.own_width, self.tower.own_feature, names)
-        context = Context(
-            vocabulary=vocabulary,
-            attribute_phrases=attributes,
-            object_phrases=objects,
-            image_width=self.tower.width,
-            token_width=self.tower.token_width,
-            word_vectors=starting_vectors,
-            text_tower=text_tower,
-            towers_are_aligned=is_dual and same_model and unchanged and not recipe.text.layers,
-            candidates=torch.from_numpy(listed) if self.needs.candidates else None,
-            image_tower=self.tower if self.needs.upper_blocks else None,
-            joint_space=joint_space if is_dual else None,
-        )
-        self.method = recipe.method_type(recipe.method_settings, context)
+        towers = self.tower, text_tower, is_dual, same_model
+        start, methods = torch.get_rng_state(), []
+        for own in self.vocabularies:
+            torch.set_rng_state(start)  # A column starts as it would in a run of its own.
+            context = context_for(recipe, own, *towers, None if methods else candidates, bool(pins))
+            methods.append(recipe.method_type(recipe.method_settings, context))
+        self.method: Method = methods[0]
+        self.others = nn.ModuleList(methods[1:])
         self.autocast: Callable[[], AbstractContextManager[object]] = nullcontext
         if (recipe.text.name or recipe.text.layers) and not pins and self.method.list_prompts():
             raise InputError(
@@ -103,6 +84,20 @@ class Network(nn.Module):
                 "text.name and text.layers, or set method.language=false."
             )
         self.eval()
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The first column's, which goes with `method`."""
+        return self.vocabularies[0]
+
+    @property
+    def methods(self) -> list[Method]:
+        """Each column's method."""
+        return [self.method, *(cast(Method, other) for other in self.others)]
+
+    def _named_methods(self) -> dict[str, Method]:
+        names = ["method", *(f"others.{number}" for number in range(len(self.others)))]
+        return dict(zip(names, self.methods, strict=True))
 
     @property
     def device(self) -> torch.device:
@@ -129,9 +124,9 @@ class Network(nn.Module):
         mixing = self.method.mixing()
         return None if mixing is None else list(mixing.terms)
 
-    def set_mix(self, weights: Mapping[str, float], source: object) -> None:
-        """Set the method's `mix` by its terms' names. A term that is not named gets 0."""
-        mix = self.method.mix
+    def set_mix(self, weights: Mapping[str, float], source: object, column: int = 0) -> None:
+        """Set a method's `mix` by its terms' names. A term that is not named gets 0."""
+        mix = self.methods[column].mix
         mix.copy_(arranged_mix(weights, self.mix_terms or (), torch.zeros_like(mix), source))
 
     def with_current_mix(
@@ -145,19 +140,22 @@ class Network(nn.Module):
 
         A new term gets 0 in a finished model, and otherwise the weight that it has now.
         """
-        own = self.mix_terms
-        if terms is None or own is None or _MIX not in state or len(terms) != len(state[_MIX]):
-            return dict(state)
-        stored, now = dict(zip(terms, state[_MIX].tolist(), strict=True)), self.method.mix.cpu()
-        otherwise = torch.zeros_like(now) if finished else now
-        return {**state, _MIX: arranged_mix(stored, own, otherwise, source)}
+        own, current = self.mix_terms, dict(state)
+        for prefix, method in self._named_methods().items():
+            mix = state.get(f"{prefix}.mix")
+            if terms is not None and own is not None and mix is not None and len(terms) == len(mix):
+                stored, now = dict(zip(terms, mix.tolist(), strict=True)), method.mix.cpu()
+                otherwise = torch.zeros_like(now) if finished else now
+                current[f"{prefix}.mix"] = arranged_mix(stored, own, otherwise, source)
+        return current
 
     def load_trained_state(self, state: Mapping[str, Tensor], source: object) -> None:
         """Load what `trained_state` returned."""
-        for name in self.method.sized_by_data:
-            buffer, stored = self.method.get_buffer(name), state.get(f"method.{name}")
-            if stored is not None and stored.ndim:
-                buffer.resize_(len(stored), *buffer.shape[1:])
+        for prefix, method in self._named_methods().items():
+            for name in method.sized_by_data:
+                buffer, stored = method.get_buffer(name), state.get(f"{prefix}.{name}")
+                if stored is not None and stored.ndim:
+                    buffer.resize_(len(stored), *buffer.shape[1:])
         shapes = {name: value.shape for name, value in trained_state(self).items()}
         if shapes != {name: value.shape for name, value in state.items()}:
             raise InputError(

@@ -56,7 +56,9 @@ class OpenedRun:
         stored = self.folder.read_recipe(self.manifest, moved)
         self.recipe = load_recipe(stored, overrides) if overrides else stored
         self.is_rescored = _changes_scores(stored, self.recipe)
-        self.vocabulary = self.folder.read_vocabulary(self.manifest)
+        self.layout = self.manifest.layout
+        self.vocabularies = self.folder.read_vocabularies(self.manifest)
+        self.vocabulary = self.vocabularies[0]
         check_opened(self.folder, self.manifest)
         warn_of_changed_code(self.folder, self.manifest, self.recipe)
 

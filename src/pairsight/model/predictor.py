@@ -1,9 +1,9 @@
 """Naming the pairs in photos."""
 
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,49 +12,21 @@ from PIL import Image
 from torch import Tensor
 
 from pairsight.backbones.image_tower import PIXELS
+from pairsight.core.batch import ImageFeatures
 from pairsight.core.errors import InputError
+from pairsight.core.layout import ColumnLabels
 from pairsight.core.parallel import chunks, map_ahead
 from pairsight.core.photos import Photo, UnreadablePhotoError
 from pairsight.features.extraction import pixel_batch_size
 from pairsight.methods.interface import Embeddings
+from pairsight.model.columns import open_reader
 from pairsight.model.network import Network
+from pairsight.model.results import ImageResult as ImageResult
+from pairsight.model.results import Prediction as Prediction
+from pairsight.model.results import likeliest, listed
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.scoring.calibration import Calibration
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """One candidate for one image."""
-
-    attribute: str
-    object: str
-    probability: float
-    seen: bool
-
-
-@dataclass(frozen=True)
-class ImageResult:
-    """An image's likeliest pairs, best first, or why it could not be read."""
-
-    image: str
-    predictions: tuple[Prediction, ...] = ()
-    error: str | None = None
-    unsure: bool | None = None
-    """Whether the best probability is below `min_probability`, if one was given."""
-
-    @property
-    def best(self) -> Prediction:
-        """The likeliest pair. For an unreadable image, this raises the error."""
-        if self.error is not None:
-            raise InputError(f"{self.image}: {self.error}")
-        return self.predictions[0]
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the object that `predict --format jsonl` prints."""
-        if self.error is not None:
-            return {"image": self.image, "error": self.error}
-        unsure = {} if self.unsure is None else {"unsure": self.unsure}
-        return {"image": self.image, "predictions": list(map(asdict, self.predictions)), **unsure}
+from pairsight.scoring.fields import Chooser, FieldCalibration, FieldReader, Fields
 
 
 def _name(photo: Photo) -> str:
@@ -74,39 +46,79 @@ class Predictor:
         bank: PrototypeBank,
         calibration: Calibration,
         allowed: NDArray[np.bool_] | None = None,
+        fields: FieldCalibration | None = None,
     ) -> None:
+        """The bank, its calibration and its mask are the first column's."""
         self.network, self.bank, self.calibration = network, bank, calibration
+        self._fields = fields
         self.allowed = np.ones(len(bank.pairs), dtype=bool) if allowed is None else allowed
         self.seen = network.vocabulary.is_seen(bank.pairs)
 
+    def _first(self) -> Chooser:
+        return Chooser(self.bank, self.network.vocabulary, self.calibration, self.allowed)
+
+    @cached_property
+    def reader(self) -> FieldReader:
+        """Reads the object and every column."""
+        return open_reader(self.network, self._fields, self._first())
+
     def probabilities(self, images: Embeddings) -> Iterator[tuple[slice, Tensor]]:
         """Yield runs of embedded images with a probability for each pair of the bank."""
-        barred, seen = (
-            torch.from_numpy(m).to(self.network.device) for m in (~self.allowed, self.seen)
-        )
+        first = self._first()
         for rows, logits in self.bank.logits(images):
-            yield rows, self.calibration.probabilities(logits.masked_fill(barred, -torch.inf), seen)
+            yield rows, first.probabilities(logits)
+
+    def embed(self, features: ImageFeatures) -> list[Embeddings]:
+        """Embed a batch for every column."""
+        return [chooser.bank.embed([features]) for chooser in self.reader.choosers]
+
+    def _best_pairs(self, joint: Tensor, top_k: int) -> list[tuple[Prediction, ...]]:
+        names, count = self.network.vocabulary.names, min(top_k, int(self.allowed.sum()))
+        # An allowed pair's probability can round to 0, and must still beat a barred one.
+        best = joint.cpu().masked_fill(torch.from_numpy(~self.allowed), -1).topk(count)
+        return [
+            tuple(
+                Prediction(*names(self.bank.pairs[column]), value, bool(self.seen[column]))
+                for value, column in zip(values, columns, strict=True)
+            )
+            for values, columns in zip(best.values.tolist(), best.indices.tolist(), strict=True)
+        ]
+
+    def _named(self, joint: Tensor, fields: Fields, top_k: int) -> Iterator[ImageResult]:
+        network, columns = self.network, {}
+        for number, column in enumerate(network.layout.columns):
+            own = fields.attributes[number].cpu(), network.vocabularies[number].attributes
+            lists = self.reader.calibration.columns[number].lists
+            columns[column.name] = (
+                listed(*own, lists.thresholds, top_k) if lists else likeliest(*own, top_k)
+            )
+        objects = likeliest(fields.objects.cpu(), network.vocabulary.objects, 1)
+        for row, pairs in enumerate(self._best_pairs(joint, top_k)):
+            attributes = {name: rows[row] for name, rows in columns.items()}
+            yield ImageResult("", pairs, object=objects[row][0], attributes=attributes)
 
     @torch.no_grad()
-    def rank(self, pixels: NDArray[np.uint8], top_k: int) -> list[tuple[Prediction, ...]]:
-        """Return the best pairs for a (B, H, W, 3) batch."""
+    def name(
+        self, features: ImageFeatures, top_k: int, known: Sequence[ColumnLabels] | None = None
+    ) -> list[ImageResult]:
+        """Return a result for each image of a batch. The fields allow for any `known` cells."""
+        results: list[ImageResult] = []
+        for rows, joints in self.reader.joints(self.embed(features)):
+            fields = self.reader.fields(joints, known and [own[rows] for own in known])
+            results += self._named(joints[0], fields, top_k)
+        return results
+
+    @torch.no_grad()
+    def answer(self, pixels: NDArray[np.uint8], top_k: int) -> list[ImageResult]:
+        """Return a result for each image of a (B, H, W, 3) batch."""
         batch = torch.tensor(pixels, device=self.network.device)
         with self.network.autocast():
             features = self.network.tower({PIXELS: batch})
-        names, count = self.network.vocabulary.names, min(top_k, int(self.allowed.sum()))
-        barred = torch.from_numpy(~self.allowed)
-        ranked = []
-        for _, block in self.probabilities(self.bank.embed([features])):
-            # An allowed pair's probability can round to 0, and must still beat a barred one.
-            best = block.cpu().masked_fill(barred, -1).topk(count)
-            for values, columns in zip(best.values.tolist(), best.indices.tolist(), strict=True):
-                ranked.append(
-                    tuple(
-                        Prediction(*names(self.bank.pairs[column]), value, bool(self.seen[column]))
-                        for value, column in zip(values, columns, strict=True)
-                    )
-                )
-        return ranked
+        return self.name(features, top_k)
+
+    def rank(self, pixels: NDArray[np.uint8], top_k: int) -> list[tuple[Prediction, ...]]:
+        """Return only the best pairs of `answer`."""
+        return [result.predictions for result in self.answer(pixels, top_k)]
 
     def stream(
         self, photos: Iterable[Photo], top_k: int = 1, min_probability: float | None = None
@@ -127,11 +139,12 @@ class Predictor:
         batches = chunks(photos, size)
         for batch in map_ahead(lambda batch: list(map(load, batch)), batches):
             readable = [pixels for _, pixels in batch if not isinstance(pixels, str)]
-            ranked = iter(self.rank(np.stack(readable), top_k) if readable else ())
+            answers = iter(self.answer(np.stack(readable), top_k) if readable else ())
             for name, pixels in batch:
                 if isinstance(pixels, str):
                     yield ImageResult(name, error=pixels)
                     continue
-                best = next(ranked)
-                unsure = None if min_probability is None else best[0].probability < min_probability
-                yield ImageResult(name, best, unsure=unsure)
+                result = next(answers)
+                sure = result.best.probability
+                unsure = None if min_probability is None else sure < min_probability
+                yield replace(result, image=name, unsure=unsure)

@@ -1,11 +1,14 @@
 """Ranking photos by a pair, an attribute or an object."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
+from torch import Tensor
 
+from pairsight.core.batch import ImageFeatures
 from pairsight.core.errors import InputError, nearest_names
 from pairsight.core.parallel import chunks
 from pairsight.core.vocabulary import Vocabulary, to_words
@@ -13,11 +16,14 @@ from pairsight.data.dataset import Dataset, Record
 from pairsight.data.name_lists import readings
 from pairsight.features.images import ImageSet
 from pairsight.features.verified_data import verify_once
+from pairsight.model.field_queries import FieldQuery
 from pairsight.model.predictor import Predictor
 from pairsight.model.stored_run import StoredRun
 from pairsight.scoring.candidates import KINDS
 
 _PHOTOS_PER_ROUND = 20_000
+Scorer = Callable[[ImageFeatures], Tensor]
+"""Gives log-odds, which still tell photos apart where their probabilities have rounded to 1."""
 
 
 @dataclass(frozen=True)
@@ -66,34 +72,39 @@ def parse_query(query: str, vocabulary: Vocabulary) -> dict[str, int]:
     )
 
 
-def _log_odds(
-    predictor: Predictor, images: ImageSet, wanted: torch.Tensor
-) -> Iterator[tuple[float, str]]:
-    """Odds still tell photos apart where their probabilities have rounded to 1."""
-    paths = (record.path for record in images.records)
-    for features in images.features():
-        for _, block in predictor.probabilities(predictor.bank.embed([features])):
-            block = block.cpu().double()
-            odds = block[:, wanted].sum(1).log() - block[:, ~wanted].sum(1).log()
-            yield from ((value, next(paths)) for value in odds.tolist())
+def _pair_query(run: StoredRun, predictor: Predictor, query: str) -> Scorer:
+    concepts = parse_query(query, run.vocabulary)
+    wanted = torch.ones(len(predictor.bank.pairs), dtype=torch.bool)
+    for kind, index in concepts.items():
+        wanted &= torch.from_numpy(predictor.bank.pairs[:, KINDS.index(kind)] == index)
+    predictor.allowed = predictor.allowed | (wanted.numpy() & (len(concepts) == 2))
+
+    def log_odds(features: ImageFeatures) -> Tensor:
+        blocks = predictor.probabilities(predictor.bank.embed([features]))
+        joint = torch.cat([block.cpu().double() for _, block in blocks])
+        return joint[:, wanted].sum(1).log() - joint[:, ~wanted].sum(1).log()
+
+    return log_odds
 
 
 def search(run: StoredRun, query: str, paths: Iterable[str], top_k: int) -> SearchResult:
     """Rank photos by the calibrated probability of the query. Their features are cached."""
     if top_k < 1:
         raise InputError("top_k must be 1 or more.")
-    concepts = parse_query(query, run.vocabulary)
     predictor = run.predictor_for()
-    wanted = torch.ones(len(predictor.bank.pairs), dtype=torch.bool)
-    for kind, index in concepts.items():
-        wanted &= torch.from_numpy(predictor.bank.pairs[:, KINDS.index(kind)] == index)
-    predictor.allowed = predictor.allowed | (wanted.numpy() & (len(concepts) == 2))
+    if run.layout.is_one_pair:
+        log_odds = _pair_query(run, predictor, query)
+    else:
+        log_odds = partial(FieldQuery.parse(run, query).log_odds, predictor)
     best: list[tuple[float, str]] = []
     errors: list[str] = []
     for round_ in chunks(paths, _PHOTOS_PER_ROUND):
         data, _ = verify_once(Dataset("", [Record(path, "", "") for path in round_]))
         errors += [problem.message for problem in data.problems]
         images = ImageSet(data.records, predictor.network.tower, run.workers)
-        best = heapq.nlargest(top_k, [*best, *_log_odds(predictor, images, wanted)])
+        odds = (value for batch in images.features() for value in log_odds(batch).tolist())
+        best = heapq.nlargest(
+            top_k, [*best, *zip(odds, (r.path for r in data.records), strict=True)]
+        )
     matches = [Match(path, float(torch.tensor(odds).sigmoid())) for odds, path in best]
     return SearchResult(matches, errors)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
 from pairsight.core.vocabulary import Indices, Vocabulary
+from pairsight.model.extension import extend_network
 from pairsight.model.network import Network
 from pairsight.model.opened_run import OpenedRun
 from pairsight.model.predictor import Predictor
@@ -20,6 +21,7 @@ from pairsight.runs import folder as files
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.scoring.calibration import Calibration
 from pairsight.scoring.candidates import KINDS, ValidationSample, calibrate
+from pairsight.scoring.fields import FieldCalibration
 
 
 class StoredRun(OpenedRun):
@@ -38,31 +40,53 @@ class StoredRun(OpenedRun):
         self.workers = Workers(device, self.recipe.training.precision)
         self._models = models or PretrainedModels()
 
-    def _load(self, vocabulary: Vocabulary, name: str) -> Network:
+    def _load(self, vocabularies: list[Vocabulary], name: str) -> Network:
         manifest, source = self.manifest, self.folder.path / name
         state, terms = self.folder.read_weights(name, manifest)
         candidates = np.array(manifest.candidates) if manifest.candidates else None
+        first, *others = vocabularies
         with torch.random.fork_rng(devices=[]):
             network = Network(
-                self.recipe, vocabulary, manifest.pretrained, candidates, self._models
+                self.recipe,
+                first,
+                manifest.pretrained,
+                candidates,
+                self._models,
+                others,
+                self.layout,
             )
         self._models.give_up_tower()  # The first model and the refitted one are used side by side.
         state = network.with_current_mix(state, terms, source, finished=True)
         network.load_trained_state(state, source)
         return network.place(self.workers)
 
+    def unextended(self, refitted: bool = False) -> Network:
+        """Load a network as it was trained, without the words that were added since."""
+        manifest, trained = self.manifest, list(self.vocabularies)
+        for column, own in enumerate(trained):
+            if (added := manifest.added) is not None:
+                attributes = {*own.attributes} - {*added.attributes[column]}
+                trained[column] = own.with_names(attributes, {*own.objects} - {*added.objects})
+            if refitted:
+                seen = [manifest.refit_seen or [], *manifest.other_refit_seen][column]
+                trained[column] = replace(trained[column], seen=tuple(seen))
+        return self._load(trained, files.REFIT_WEIGHTS if refitted else files.WEIGHTS)
+
+    def _with_added_words(self, network: Network) -> Network:
+        if self.manifest.added is None:
+            return network
+        tensors, _ = self.folder.read_tensors(files.WORDS, self.manifest)
+        return extend_network(network, self.vocabularies, self.open_calibrations, tensors)
+
     @cached_property
     def network(self) -> Network:
         """The model that validation and test describe."""
-        return self._load(self.vocabulary, files.WEIGHTS)
+        return self._with_added_words(self.unextended())
 
     @cached_property
     def deployed(self) -> Network:
         """The model that predicts."""
-        if self.manifest.refit_seen is None:
-            return self.network
-        vocabulary = replace(self.vocabulary, seen=tuple(self.manifest.refit_seen))
-        return self._load(vocabulary, files.REFIT_WEIGHTS)
+        return self._with_added_words(self.unextended(True)) if self.is_refitted else self.network
 
     @cached_property
     def open_bank(self) -> PrototypeBank:
@@ -76,6 +100,17 @@ class StoredRun(OpenedRun):
             return None
         scores = self.folder.read_tensors(files.FEASIBILITY, self.manifest)[0]["scores"]
         return (scores >= self.manifest.feasibility_threshold).numpy()
+
+    @cached_property
+    def field_calibration(self) -> FieldCalibration | None:
+        """What validation data chose for the object and for each column, if the run has it."""
+        return self.folder.read_field_calibration(self.manifest)
+
+    @property
+    def open_calibrations(self) -> list[Calibration]:
+        """Each column's stored calibration of its pairs."""
+        others = self.field_calibration.columns[1:] if self.field_calibration else ()
+        return [self.folder.read_calibration(self.manifest), *(own.pairs for own in others)]
 
     def calibration_for(
         self, pairs: Indices | None = None, known: str | None = None
@@ -109,4 +144,5 @@ class StoredRun(OpenedRun):
             allowed = allowed & (bank.pairs[:, KINDS.index(known[0])] == known[1])
             if not allowed.any():
                 raise InputError(f"None of the allowed pairs has that {known[0]}. Add one.")
-        return Predictor(network, bank, self.calibration_for(pairs, known and known[0]), allowed)
+        calibration = self.calibration_for(pairs, known and known[0])
+        return Predictor(network, bank, calibration, allowed, self.field_calibration)

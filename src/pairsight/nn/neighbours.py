@@ -16,15 +16,15 @@ class Neighbours(nn.Module):
     vectors: Tensor
     pairs: Tensor
 
-    def __init__(self, width: int, dimensions: int, seen_pairs: int) -> None:
+    def __init__(self, width: int, dimensions: int, places: int) -> None:
         super().__init__()
-        self.seen_pairs = seen_pairs
+        self.places = places
         self.register_buffer("projection", torch.zeros(width, min(dimensions, width)))
         self.register_buffer("vectors", torch.zeros(1, min(dimensions, width), dtype=torch.half))
         self.register_buffer("pairs", torch.zeros(1, dtype=torch.long))
 
     def remember(self, covariance: Tensor, centred: Iterable[Tensor], pairs: Tensor) -> None:
-        """Store batches of standardised features, with each one's place among the seen pairs."""
+        """Store batches of standardised features, with the place that each one votes for."""
         width, dimensions = self.projection.shape
         random = torch.Generator().manual_seed(0)
         basis = torch.randn(width, min(dimensions + 32, width), generator=random)
@@ -43,8 +43,8 @@ class Neighbours(nn.Module):
         return normalize(centred @ self.projection, dim=1)
 
     def forward(self, centred: Tensor) -> Tensor:
-        """Return (B, S): for each seen pair, its images' summed likeness."""
+        """Return (B, S): for each place, such as a seen pair, its images' summed likeness."""
         cosines = self.locate(centred) @ self.vectors.float().T
         likeness = cosines.clamp_min(0) ** _SHARPNESS
-        votes = likeness.new_zeros(likeness.shape[0], self.seen_pairs)
+        votes = likeness.new_zeros(likeness.shape[0], self.places)
         return votes.scatter_add(1, self.pairs.expand(likeness.shape[0], -1), likeness)

@@ -70,6 +70,11 @@ class FeasibilitySettings(Settings):
     least_kept: float = Field(default=0.9, ge=0, le=1)
     """The share of validation's unseen pairs that must pass the filter. CSP's search has 0."""
 
+    @property
+    def is_on(self) -> bool:
+        """Whether the recipe gives a source of feasibility."""
+        return bool(self.words or self.table)
+
 
 class Origin(Settings):
     """The `[origin]` table: the keys whose values others chose. The rest are ours."""

@@ -35,7 +35,7 @@ class PairGrid:
 def pair_grid(assessment: Assessment, training: list[Record]) -> PairGrid:
     """Count each pair's training photos, and measure its accuracy where it was tested."""
     vocabulary = assessment.run.vocabulary
-    trained = Counter(record.pair for record in training)
+    trained = Counter(pair for record in training for pair in record.pairs())
     names = list(map(vocabulary.names, assessment.labels))
     tested = Counter(names)
     right = Counter(name for name, ok in zip(names, assessment.answers.correct, strict=True) if ok)

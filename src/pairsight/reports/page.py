@@ -2,19 +2,42 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from pairsight.core import outputs
 from pairsight.core.errors import InputError
 from pairsight.core.files import write_text
-from pairsight.data.dataset import DataSettings
+from pairsight.data.dataset import DataSettings, Record
 from pairsight.data.sources import Source
-from pairsight.model.assessment import Assessment
+from pairsight.model.assessment import Assessment, Evaluation
 from pairsight.model.model import Model
 from pairsight.reports import mistakes, plots
 from pairsight.reports.spaces import SpaceViews
 from pairsight.runs.folder import IMAGES, OWN_FILES, REPORT
+
+
+def _pair_sections(
+    assessment: Assessment, result: Evaluation, training: list[Record]
+) -> dict[str, Any]:
+    run, views = assessment.run, SpaceViews(assessment)
+    closed = Assessment(run, assessment.data, assessment.split, "closed", assessment.images)
+    return {
+        "worlds": [
+            ("open", result.candidates, result),
+            ("closed", len(closed.bank.pairs), closed.metrics()),
+        ],
+        "curve": plots.seen_unseen_curve(result),
+        "coverage": plots.accuracy_against_coverage(assessment.answers, assessment.is_seen),
+        "thresholds": mistakes.thresholds(assessment),
+        "grid": mistakes.pair_grid(assessment, training),
+        "confusions": mistakes.confusions(assessment),
+        "suspects": mistakes.label_suspects(assessment),
+        "maps": views.maps(),
+        "retrievals": views.retrievals(),
+        "swaps": views.swaps(),
+    }
 
 
 def render_report(
@@ -28,8 +51,7 @@ def render_report(
         )
     split = "val" if stored and not stored.part("test") else "test"
     assessment = model.assess(split, "open", data, data_settings)
-    closed = Assessment(model, assessment.data, split, "closed", assessment.images)
-    result, views = assessment.evaluation(), SpaceViews(assessment)
+    result = assessment.evaluation()
     training = stored.part("train") if stored else []
     loader = jinja2.PackageLoader("pairsight.reports", ".")
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
@@ -40,22 +62,11 @@ def render_report(
         model=model,
         training_images=len(training),
         result=result,
-        worlds=[
-            ("open", result.candidates, result),
-            ("closed", len(closed.bank.pairs), closed.metrics()),
-        ],
-        curve=plots.seen_unseen_curve(result),
         training_curves=plots.training_curves(
             model.folder.read_history(), model.manifest.best_epoch
         ),
-        coverage=plots.accuracy_against_coverage(assessment.answers, assessment.is_seen),
-        thresholds=mistakes.thresholds(assessment),
-        grid=mistakes.pair_grid(assessment, training),
-        confusions=mistakes.confusions(assessment),
-        suspects=mistakes.label_suspects(assessment),
-        maps=views.maps(),
-        retrievals=views.retrievals(),
-        swaps=views.swaps(),
+        photo_count=len(assessment.records),
+        **(_pair_sections(assessment, result, training) if result.images else {}),
     )
 
 

@@ -51,12 +51,15 @@ def training_curves(history: list[dict[str, Any]], best_epoch: int) -> dict[str,
     losses, figures = _canvas("Epoch", "Loss"), _canvas("Epoch", "Percent")
     for name in history[0]["losses"]:
         losses.plot(epochs, [entry["losses"].get(name) for entry in history], ".-", label=name)
-    for name, label in (("best_seen", "best seen"), ("best_unseen", "best unseen"), ("auc", "AUC")):
+    shown, world = {"best_seen": "best seen", "best_unseen": "best unseen", "auc": "AUC"}, "closed"
+    if "fields" in history[0]["validation"]:
+        shown, world = {"fields": "mean of the fields"}, "open"
+    for name, label in shown.items():
         figures.plot(epochs, [entry["validation"][name] for entry in history], ".-", label=label)
     figures.axvline(best_epoch, color="grey", linestyle=":", label="epoch kept")
     for axes in (losses, figures):
         axes.locator_params(axis="x", integer=True)
-    return {"Training losses": _address(losses), "Validation, closed world": _address(figures)}
+    return {"Training losses": _address(losses), f"Validation, {world} world": _address(figures)}
 
 
 def accuracy_against_coverage(answers: Answers, is_seen: np.ndarray) -> str:

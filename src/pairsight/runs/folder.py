@@ -12,6 +12,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from pairsight.core.errors import InputError, first_line
@@ -23,6 +24,7 @@ from pairsight.runs import consistency
 from pairsight.runs.manifest import Manifest
 from pairsight.runs.migrations import FORMAT_VERSION, migrated_manifest, migrated_recipe
 from pairsight.scoring.calibration import Calibration
+from pairsight.scoring.fields import FieldCalibration
 
 MANIFEST = "run.json"
 RECIPE = "recipe.toml"
@@ -32,6 +34,9 @@ HISTORY = "history.jsonl"
 WEIGHTS = "weights.safetensors"
 REFIT_WEIGHTS = "refit.safetensors"
 VALIDATION = "validation.safetensors"
+HELD_OUT = "held_out.safetensors"
+WORDS = "words.safetensors"
+EXAMPLES = "examples.safetensors"
 FEASIBILITY = "feasibility.safetensors"
 CALIBRATION = "calibration.json"
 CHECKPOINT = "checkpoint.safetensors"
@@ -39,7 +44,7 @@ REPORT = "report.html"
 TENSORBOARD = "tensorboard"
 ACCEPTED = ".accepted"
 """A finished replacement, which is the run until its files are in their usual places."""
-TENSOR_FILES = (WEIGHTS, REFIT_WEIGHTS, VALIDATION, FEASIBILITY)
+TENSOR_FILES = (WEIGHTS, REFIT_WEIGHTS, VALIDATION, HELD_OUT, WORDS, EXAMPLES, FEASIBILITY)
 TEXT_FILES = (CALIBRATION, HISTORY, IMAGES, VOCABULARY, RECIPE)
 OWN_FILES = (REPORT, CHECKPOINT, *TENSOR_FILES, *TEXT_FILES, MANIFEST)
 
@@ -152,23 +157,29 @@ class RunFolder:
         """Write the resolved recipe."""
         write_text(self.path / RECIPE, recipe.to_toml())
 
-    def read_vocabulary(self, manifest: Manifest | None = None) -> Vocabulary:
-        """Read the attributes, objects and seen pairs."""
-        manifest = manifest or self.read_manifest()
+    def read_vocabularies(self, manifest: Manifest) -> list[Vocabulary]:
+        """Read each column's attributes and seen pairs, with the objects."""
         by_content = manifest.checksum_of(VOCABULARY) is None and self.has(IMAGES)
         data = self.read_images(manifest) if by_content else None
         with self._reading(VOCABULARY, manifest) as path:
-            content = json.loads(path.read_bytes())
-            seen = tuple((int(a), int(o)) for a, o in content["seen"])
-            vocabulary = Vocabulary(tuple(content["attributes"]), tuple(content["objects"]), seen)
-            for pair in seen:
-                vocabulary.names(pair)
-            consistency.check_vocabulary(vocabulary, data)
-        return vocabulary
+            content, vocabularies = json.loads(path.read_bytes()), []
+            for own in (content, *content.get("others", ())):
+                seen = tuple((int(a), int(o)) for a, o in own["seen"])
+                vocabulary = Vocabulary(tuple(own["attributes"]), tuple(content["objects"]), seen)
+                for pair in seen:
+                    vocabulary.names(pair)
+                consistency.check_vocabulary(vocabulary, None if vocabularies else data)
+                vocabularies.append(vocabulary)
+        return vocabularies
 
-    def write_vocabulary(self, vocabulary: Vocabulary) -> None:
-        """Write the attributes, objects and seen pairs."""
-        write_json(self.path / VOCABULARY, asdict(vocabulary))
+    def read_vocabulary(self, manifest: Manifest | None = None) -> Vocabulary:
+        """Read the first column's attributes, objects and seen pairs."""
+        return self.read_vocabularies(manifest or self.read_manifest())[0]
+
+    def write_vocabulary(self, vocabulary: Vocabulary, *others: Vocabulary) -> None:
+        """Write the attributes, objects and seen pairs of the first column, and of any others."""
+        more = [{"attributes": own.attributes, "seen": own.seen} for own in others]
+        write_json(self.path / VOCABULARY, asdict(vocabulary) | ({"others": more} if more else {}))
 
     def read_calibration(self, manifest: Manifest | None = None) -> Calibration:
         """Read the calibration for the run's usual candidates."""
@@ -179,9 +190,18 @@ class RunFolder:
             consistency.check_calibration(calibration)
         return calibration
 
-    def write_calibration(self, calibration: Calibration) -> None:
-        """Write the calibration for the run's usual candidates."""
-        write_json(self.path / CALIBRATION, asdict(calibration))
+    def write_calibration(
+        self, calibration: Calibration, fields: FieldCalibration | None = None
+    ) -> None:
+        """Write the calibration for the run's usual candidates, and that of its fields."""
+        more = {} if fields is None else {"fields": asdict(fields)}
+        write_json(self.path / CALIBRATION, asdict(calibration) | more)
+
+    def read_field_calibration(self, manifest: Manifest) -> FieldCalibration | None:
+        """Read the fields' calibration, which a run of format 1 or one without data lacks."""
+        with self._reading(CALIBRATION, manifest) as path:
+            content = json.loads(path.read_bytes()).get("fields")
+            return content and TypeAdapter(FieldCalibration).validate_python(content)
 
     def read_history(self, manifest: Manifest | None = None) -> list[dict[str, Any]]:
         """Read one entry per epoch."""
@@ -205,10 +225,12 @@ class RunFolder:
                 Record(
                     *(row["image"], row["attribute"], row["object"], row["split"], row["group"]),
                     digest=bytes.fromhex(row["digest"]),
+                    cells=tuple(map(tuple, row.get("cells", ()))),
                 )
                 for row in _json_lines(path)
             ]
-            data = Dataset(manifest.data_source or "", records, listed_pairs=manifest.listed_pairs)
+            source, listed = manifest.data_source or "", manifest.listed_pairs
+            data = Dataset(source, records, listed_pairs=listed, layout=manifest.layout)
             if manifest.checksum_of(IMAGES) is None:
                 consistency.check_images(data, manifest)
         return data
@@ -216,8 +238,12 @@ class RunFolder:
     def write_images(self, data: Dataset) -> None:
         """Write each image's path, labels, side and digest."""
         keys = ("image", "attribute", "object", "split", "group", "digest")
-        rows = ((r.path, *r.pair, r.split, r.group, r.digest.hex()) for r in data.records)
-        self._write_lines(IMAGES, [dict(zip(keys, row, strict=True)) for row in rows])
+        rows = [
+            dict(zip(keys, (r.path, *r.pair, r.split, r.group, r.digest.hex()), strict=True))
+            | ({"cells": r.cells} if r.cells else {})
+            for r in data.records
+        ]
+        self._write_lines(IMAGES, rows)
 
     def read_tensors(
         self, name: str, manifest: Manifest | None = None

@@ -28,7 +28,7 @@ def check_resumed(folder: files.RunFolder, manifest: Manifest, has_first_model: 
     names = [files.RECIPE, files.VOCABULARY]
     if has_first_model:
         names += [files.WEIGHTS, files.CALIBRATION, files.HISTORY, *manifest.checksums]
-        names += [files.VALIDATION] * (manifest.data_source is not None)
+        names += [files.VALIDATION] * (bool(manifest.data_source) and manifest.layout.is_one_pair)
         names += [files.FEASIBILITY] * (manifest.feasibility_threshold is not None)
     if manifest.status == "finished" and manifest.data_source is not None:
         names.append(files.IMAGES)

@@ -4,8 +4,17 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from pairsight.core.layout import Layout
 from pairsight.core.vocabulary import NamedPair
 from pairsight.runs.migrations import FORMAT_VERSION
+
+
+class AddedWords(BaseModel):
+    """The words that came after training. The manifest's pairs are numbered without them."""
+
+    attributes: list[list[str]]
+    """For each column."""
+    objects: list[str]
 
 
 class Manifest(BaseModel):
@@ -21,6 +30,7 @@ class Manifest(BaseModel):
     pretrained: dict[str, dict[str, str | None]] = {}
     method_digest: str | None = None
     """Of the source files of a user's own method."""
+    layout: Layout = Field(default_factory=Layout)
     data_source: str | None = None
     data_fingerprint: str | None = None
     listed_pairs: dict[str, list[NamedPair]] | None = None
@@ -29,13 +39,17 @@ class Manifest(BaseModel):
     best_epoch: int = 0
     mix: dict[str, float] | None = None
     """The weights of the score's terms, for a method that has them fitted."""
+    other_mixes: list[dict[str, float]] = []
+    """Those of the attribute columns after the first."""
     unnamed_mix_terms: list[str] | None = None
     """The terms of the mix in any tensor file that does not name its own."""
     mixed_validation: dict[str, Any] | None = None
     """The validation figures with those weights. The history's are from before the fit."""
     seconds: float = 0.0
     refit_seen: list[tuple[int, int]] | None = None
+    other_refit_seen: list[list[tuple[int, int]]] = []
     feasibility_threshold: float | None = None
+    added: AddedWords | None = None
     checksums: dict[str, str] = {}
     """Of the tensor files, which equal seeds make equal."""
     text_checksums: dict[str, str] = {}

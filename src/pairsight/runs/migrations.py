@@ -41,12 +41,19 @@ def _name_the_mix(manifest: Values) -> None:
         manifest["unnamed_mix_terms"] = list(manifest["mix"])
 
 
+def _name_the_columns(manifest: Values) -> None:
+    """Format 1 had one attribute column, and kept the columns' names only if they were given."""
+    data = manifest.get("requested", {}).get("data", {})
+    column = {"name": data.get("attribute_column", "attribute")}
+    manifest["layout"] = {"columns": [column], "object": data.get("object_column", "object")}
+
+
 def _keep_generic_handling(tables: Values) -> None:
     """Format 1 read only a backbone's size, crop and statistics, and its runs learned from that."""
     tables.setdefault("backbone", {})["handling"] = "generic"
 
 
-STEPS = {1: Step(manifest=(_name_the_mix,), recipe=(_keep_generic_handling,))}
+STEPS = {1: Step(manifest=(_name_the_mix, _name_the_columns), recipe=(_keep_generic_handling,))}
 """By the format that each starts from."""
 FORMAT_VERSION = max(STEPS) + 1
 

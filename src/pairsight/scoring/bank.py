@@ -82,20 +82,21 @@ class PrototypeBank:
         return [slice(start, start + step) for start in range(0, len(self.pairs), step)]
 
     @property
-    def _rows_held(self) -> int:
+    def rows_held(self) -> int:
+        """How many images' whole rows of scores fit in memory at once."""
         rows = max(SCORES_HELD // len(self.pairs), 1)
         # Matrix kernels work on 16 rows at a time.
         return min(rows // 16 * 16 or rows, IMAGES_PER_BLOCK)
 
     def _image_spans(self, images: Embeddings, whole_rows: bool) -> list[slice]:
-        step = self._rows_held if whole_rows or self.method.has_normaliser else IMAGES_PER_BLOCK
+        step = self.rows_held if whole_rows or self.method.has_normaliser else IMAGES_PER_BLOCK
         return [slice(start, start + step) for start in range(0, count_images(images), step)]
 
     @torch.no_grad()
     def _across(self, images: Embeddings) -> Iterator[tuple[int, Tensor]]:
         method, pairs = self.method, self.pair_tensor
         # Blocks of fewer images are wider, or there would be too many of them.
-        widening = IMAGES_PER_BLOCK // self._rows_held if method.has_normaliser else 1
+        widening = IMAGES_PER_BLOCK // self.rows_held if method.has_normaliser else 1
         spans = self._pair_spans(PAIRS_PER_BLOCK * widening)
         raw = (method.score(images, self.prototypes[span], pairs[span]) for span in spans)
         if not method.has_normaliser:

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -30,6 +31,7 @@ _STARTS = {
     MODEL: rb"\x08.\x12\x07pytorch",
     _PREPROCESSING: rb'\{\s*"height": \d+,\s*"width": \d+',
     "labels.json": rb'\[\s*\{\s*"attribute":[^\n]*\s*"object":[^\n]*\s*"seen":',
+    "fields.json": rb'\{\s*"object": \{\s*"output": "objects"',
     "photos.py": rb".*\nclass UnreadablePhotoError",
     "predict.py": rb'"""Name the attribute and the object in photos',
 }
@@ -41,18 +43,33 @@ class _Graph(nn.Module):
 
     def __init__(self, predictor: Predictor) -> None:
         super().__init__()
-        self.tower, self.method = predictor.network.tower, predictor.network.method
-        self.bank, self.calibration = predictor.bank, predictor.calibration
+        self.tower, self.methods = predictor.network.tower, nn.ModuleList(predictor.network.methods)
+        self.reader = predictor.reader
         self.kept = torch.from_numpy(np.flatnonzero(predictor.allowed))
-        self.seen = torch.from_numpy(predictor.seen[predictor.allowed])
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        bank, method = self.bank, self.method
-        images = method.embed_images(self.tower({PIXELS: pixels}), bank.concepts)
-        scores = method.score(images, bank.prototypes, bank.pair_tensor)
-        if method.has_normaliser:
-            scores = method.combine(images, scores.log_softmax(1), bank.pair_tensor)
-        return self.calibration.probabilities(as_logits(method, scores)[:, self.kept], self.seen)
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        features, joints = self.tower({PIXELS: pixels}), []
+        for chooser in self.reader.choosers:
+            bank, method = chooser.bank, chooser.bank.method
+            images = method.embed_images(features, bank.concepts)
+            scores = method.score(images, bank.prototypes, bank.pair_tensor)
+            if method.has_normaliser:
+                scores = method.combine(images, scores.log_softmax(1), bank.pair_tensor)
+            joints.append(chooser.probabilities(as_logits(method, scores)))
+        fields = self.reader.fields(joints)
+        return joints[0][:, self.kept], fields.objects, *fields.attributes
+
+
+def _fields(predictor: Predictor) -> dict[str, Any]:
+    """Name the graph's outputs after the first, and their columns."""
+    network, columns = predictor.network, []
+    for number, column in enumerate(network.layout.columns):
+        lists = predictor.reader.calibration.columns[number].lists
+        own = {"column": column.name, "output": f"attributes_{number}"}
+        more = {"thresholds": lists.thresholds} if lists else {}
+        columns.append(own | {"names": network.vocabularies[number].attributes} | more)
+    objects = {"output": "objects", "names": network.vocabulary.objects}
+    return {"object": objects, "attributes": columns}
 
 
 @contextlib.contextmanager
@@ -79,13 +96,17 @@ def _write_graph(predictor: Predictor, path: Path) -> None:
                 (torch.from_numpy(pixels[:2]),),
                 path,
                 input_names=["pixels"],
-                output_names=["probabilities"],
+                output_names=[
+                    "probabilities",
+                    "objects",
+                    *(own["output"] for own in _fields(predictor)["attributes"]),
+                ],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 external_data=False,
                 verbose=False,
             )
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        exported = session.run(None, {"pixels": pixels})[0]
+        exported = np.hstack(session.run(None, {"pixels": pixels}))
     except (OSError, MemoryError):  # The machine is at fault, not the model.
         raise
     except Exception as error:  # The exporter and the runtime each have their own types.
@@ -94,9 +115,11 @@ def _write_graph(predictor: Predictor, path: Path) -> None:
             "Train with another backbone, or use `pairsight serve`."
         ) from error
     with torch.no_grad():
-        images = predictor.bank.embed([predictor.network.tower({PIXELS: torch.from_numpy(pixels)})])
-    expected = torch.cat([block for _, block in predictor.probabilities(images)]).numpy()
-    if not (gap := np.abs(exported - expected[:, predictor.allowed]).max()) <= _TOLERANCE:
+        images = predictor.embed(predictor.network.tower({PIXELS: torch.from_numpy(pixels)}))
+    pairs = torch.cat([block for _, block in predictor.probabilities(images[0])])
+    fields = predictor.reader.read(images)
+    expected = torch.cat([pairs[:, predictor.allowed], fields.objects, *fields.attributes], 1)
+    if not (gap := np.abs(exported - expected.numpy()).max()) <= _TOLERANCE:
         raise PairsightError(
             f"The exported model's probabilities differ from the run's by {gap:.2g}, so it was "
             "not kept. Use `pairsight serve` for this run."
@@ -109,6 +132,7 @@ def _write_files(predictor: Predictor, folder: Path) -> None:
     kept = zip(predictor.bank.pairs[allowed], predictor.seen[allowed], strict=True)
     labels = [{"attribute": names(p)[0], "object": names(p)[1], "seen": bool(s)} for p, s in kept]
     write_json(folder / "labels.json", labels)
+    write_json(folder / "fields.json", _fields(predictor))
     write_json(folder / _PREPROCESSING, asdict(predictor.network.tower.preprocessing))
     shutil.copyfile(photos.__file__, folder / "photos.py")
     shutil.copyfile(Path(__file__).with_name("predict.py.txt"), folder / "predict.py")

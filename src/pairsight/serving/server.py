@@ -18,7 +18,8 @@ from pairsight.core.console import say
 from pairsight.core.errors import InputError
 from pairsight.core.photos import UnreadablePhotoError
 from pairsight.core.version import __version__
-from pairsight.model.predictor import Prediction, Predictor
+from pairsight.model.predictor import Predictor
+from pairsight.model.results import Choice, ImageResult, Prediction
 
 MAX_UPLOAD_BYTES = 40_000_000
 MAX_REQUESTS = 16
@@ -37,11 +38,13 @@ _FAILURES: dict[int | str, dict[str, Any]] = {
 
 
 class Answer(BaseModel):
-    """The likeliest pairs for a photo, best first."""
+    """A photo's likeliest pairs, its object, and each column's likeliest values, best first."""
 
     image: str
     predictions: list[Prediction]
     unsure: bool
+    object: Choice
+    attributes: dict[str, list[Choice]]
 
 
 async def _read_photo(request: Request) -> tuple[str, bytes]:
@@ -80,12 +83,12 @@ def create_app(predictor: Predictor) -> FastAPI:
     worker = ThreadPoolExecutor(1)
     slots = asyncio.Semaphore(MAX_REQUESTS)
 
-    def rank(content: bytes, top_k: int) -> tuple[Prediction, ...] | str:
+    def rank(content: bytes, top_k: int) -> ImageResult | str:
         try:
             pixels = predictor.network.tower.preprocessing(content)
         except UnreadablePhotoError as error:
             return str(error)
-        return predictor.rank(pixels[None], top_k)[0]
+        return predictor.answer(pixels[None], top_k)[0]
 
     @app.get("/", response_class=HTMLResponse, include_in_schema=False)
     async def home() -> str:
@@ -99,7 +102,7 @@ def create_app(predictor: Predictor) -> FastAPI:
 
     body = {"requestBody": {"required": True, "content": _BODY}}
 
-    @app.post("/predict", openapi_extra=body, responses=_FAILURES)
+    @app.post("/predict", openapi_extra=body, responses=_FAILURES, response_model_exclude_none=True)
     async def predict(
         request: Request,
         top_k: Annotated[int, Query(ge=1, le=MAX_TOP_K)] = 5,
@@ -118,9 +121,8 @@ def create_app(predictor: Predictor) -> FastAPI:
         del content  # An exception's traceback would otherwise keep it until garbage collection.
         if isinstance(best, str):
             raise HTTPException(400, f"{name}: {best}")
-        return Answer(
-            image=name, predictions=list(best), unsure=best[0].probability < min_probability
-        )
+        unsure = best.best.probability < min_probability
+        return Answer.model_validate(best.to_dict() | {"image": name, "unsure": unsure})
 
     return app
 

@@ -50,9 +50,10 @@ def expected_seconds(
     images = len(training) + settings.refit * len(data.records)
     passes = missing * tower.frozen_depth / tower.depth
     passes += training_passes(tower.settings, tower.depth, settings.epochs, images, len(validation))
-    weights = sum(p.numel() for p in network.method.parameters() if p.requires_grad)
+    weights = sum(p.numel() for m in network.methods for p in m.parameters() if p.requires_grad)
     training_work = 2 * PASSES_TO_TRAIN * weights * settings.epochs * images
     survey_work = network.needs.survey * 2 * tower.width**2 * (images + tower.width)
+    survey_work *= len(network.methods)
     return (
         passes * _seconds_per_image(tower, training, workers) / workers.count
         + (training_work + reading_work(network)) * _seconds_per_operation(workers.device)

@@ -10,8 +10,11 @@ import numpy as np
 from torch.nn.utils import get_total_norm
 
 from pairsight.core.console import say
+from pairsight.core.layout import BLANK
+from pairsight.core.vocabulary import Indices
 from pairsight.features.images import ImageSet
-from pairsight.model.embedding import embed_set
+from pairsight.model.columns import open_reader
+from pairsight.model.embedding import embed_columns, embed_set
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.training.divergence import REMEDY, DivergedError
 from pairsight.training.loop import Trainer
@@ -23,24 +26,41 @@ _HUGE_WEIGHT = 10.0
 """As a root mean square. Weights start at 1 or less."""
 
 
-def _beats_guessing(trainer: Trainer, strictly: bool) -> bool:
-    """Whether the mean accuracy over the pairs of some training images is clearly above chance."""
-    network, workers = trainer.network, trainer.workers
-    records = trainer.runner.images.records[:_SAMPLE]  # In content order, a random sample.
-    labels = trainer.runner.labels[:_SAMPLE]
-    pairs = network.vocabulary.union(labels)
-    if len(pairs) < 2:
+def _clearly_above_chance(answers: Indices, labels: Indices, strictly: bool) -> bool:
+    """Judge by the mean accuracy over the labels."""
+    kinds, true, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    if len(kinds) < 2:
         return True
-    bank, true = PrototypeBank(network.method, pairs), network.vocabulary.positions(labels, pairs)
-    images = embed_set(bank, ImageSet(records, network.tower, workers), workers)
-    blocks = (block.nan_to_num(-math.inf) for _, block in bank.rows(images))
-    answers = np.concatenate([block.argmax(1).cpu().numpy() for block in blocks])
-    counts, chance = np.bincount(true), 1 / len(pairs)
-    accuracy = (np.bincount(true, answers == true) / counts).mean()
+    chance = 1 / len(kinds)
+    accuracy = (np.bincount(true, answers == labels) / counts).mean()
     noise = chance * math.sqrt(chance * (1 - chance) * (1 / counts).sum())
     # A few images could never clear three times the noise, so the margin has a ceiling.
     ceiling = (1 - chance) / 2 * (1 if strictly else chance)
     return bool(accuracy > chance + min(3 * noise, ceiling))
+
+
+def _beats_guessing(trainer: Trainer, strictly: bool) -> bool:
+    """Whether some training images' pairs or, without one each, any of their fields are named."""
+    network, workers, runner = trainer.network, trainer.workers, trainer.runner
+    # In content order, these are a random sample.
+    images = ImageSet(runner.images.records[:_SAMPLE], network.tower, workers)
+    if network.layout.is_one_pair:
+        labels = runner.labels[:_SAMPLE]
+        bank = PrototypeBank(network.method, network.vocabulary.union(labels))
+        blocks = (block for _, block in bank.rows(embed_set(bank, images, workers)))
+        answers = np.concatenate([b.nan_to_num(-math.inf).argmax(1).cpu().numpy() for b in blocks])
+        true = network.vocabulary.positions(labels, bank.pairs)
+        return _clearly_above_chance(answers, true, strictly)
+    reader = open_reader(network)
+    fields = reader.read(embed_columns([c.bank for c in reader.choosers], images, workers))
+    given = [runner.columns[0].objects, *(own.values[:, 0] for own in runner.columns)]
+    trials = []
+    for values, labels in zip([fields.objects, *fields.attributes], given, strict=True):
+        known = np.flatnonzero(labels[:_SAMPLE] != BLANK)
+        if len(np.unique(labels[known])) > 1:
+            answers = values.nan_to_num(0).argmax(1).numpy()
+            trials.append(_clearly_above_chance(answers[known], labels[known], strictly))
+    return any(trials) or not trials
 
 
 def _last_epoch_beats_guessing(trainer: Trainer) -> bool:

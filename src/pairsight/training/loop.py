@@ -13,14 +13,13 @@ from pairsight.core.console import duration, progress, say
 from pairsight.core.errors import InterruptedRunError
 from pairsight.core.parallel import chunks
 from pairsight.data.batches import BatchPlan, batch_count, plan_epoch
-from pairsight.metrics import Metrics
 from pairsight.recipes.schema import Recipe
 from pairsight.runs.folder import CHECKPOINT, TENSORBOARD, RunFolder
 from pairsight.training.buffers import modules_with_buffers, remember_buffers
 from pairsight.training.checkpoint import Checkpoint, Position, write_checkpoint
 from pairsight.training.divergence import REMEDY, DivergedError
 from pairsight.training.optimisation import build_optimiser, rate_factor
-from pairsight.training.selection import describe_score, selection_score
+from pairsight.training.selection import Figures, describe_score, selection_score
 from pairsight.training.signals import stop_requests
 from pairsight.training.steps import BatchRunner
 from pairsight.training.tensorboard import write_events
@@ -38,7 +37,7 @@ class Trainer:
         recipe: Recipe,
         folder: RunFolder,
         position: Position,
-        validate: Callable[[], Metrics | None] | None = None,
+        validate: Callable[[], Figures | None] | None = None,
     ) -> None:
         """`validate` returns None if its scores are not finite."""
         self.runner, self.network, self.workers = runner, runner.network, runner.workers
@@ -143,7 +142,8 @@ class Trainer:
         plans = plan_epoch(self.runner.labels, self.batch_size, partners, random)
         remaining = list(chunks(plans, settings.accumulate))[position.step :]
         if position.step == 0:
-            self.network.method.begin_epoch(position.epoch)
+            for method in self.network.methods:
+                method.begin_epoch(position.epoch)
         self.network.train()
         with progress(f"Epoch {position.epoch + 1}", len(remaining)) as advance:
             for group in remaining:
@@ -202,6 +202,7 @@ class Trainer:
 
     def fit(self, epochs: int) -> None:
         """Train until `epochs` are done, which may be fewer than the schedule spans."""
+        self._clock = time.monotonic()  # Reading prompts is no guide to the epochs' time.
         with stop_requests() as stop:
             while self.optimiser is not None and not self._is_done(epochs):
                 self._epoch(self.optimiser, stop.is_set)

@@ -1,19 +1,20 @@
 """Fitting the weights of a method's terms on validation data. The method never sees the labels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
+from pairsight.core.layout import ColumnLabels
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.methods.interface import Embeddings, Mixing
-from pairsight.metrics import Metrics
 from pairsight.scoring.bank import PrototypeBank, select
+from pairsight.scoring.contests import Contests, pick_contests
 from pairsight.training.divergence import REMEDY, DivergedError, finite_metrics
-from pairsight.training.selection import selection_score
+from pairsight.training.selection import Figures, selection_score
 
 _MOST_IMAGES = 5000
 _MOST_OPEN_SCORES = 50_000_000
@@ -36,53 +37,44 @@ class ChosenMix:
 
     name: str
     weights: dict[str, float]
-    metrics: Metrics
+    metrics: Figures
 
 
 @dataclass(frozen=True)
-class _Contests:
-    """Each image's true pair, then its main rivals."""
+class _Evidence:
+    """Contests, with each candidate's terms."""
 
+    contests: Contests
     terms: Tensor
-    """(N, K, T), less the true pair's."""
-    columns: Tensor
-    unseen: Tensor
+    """(C, K, T), less the first candidate's."""
 
     def loss(self, weights: Tensor, log_scale: Tensor, bias: Tensor) -> Tensor:
-        true = self.columns[:, 0]
-        repeated = self.columns == true[:, None]
-        repeated[:, 0] = False
-        logits = log_scale.exp() * (self.terms @ weights) + bias * self.unseen
-        logits = logits.masked_fill(repeated, -torch.inf)
-        losses = cross_entropy(logits, torch.zeros_like(true), reduction="none")
+        contests, true = self.contests, self.contests.columns[:, 0]
+        losses = contests.losses(log_scale.exp() * (self.terms @ weights) + bias * contests.unseen)
         losses = (1 - (-_TOLERANCE * losses).exp()) / _TOLERANCE
         shares = true.bincount()[true].double() ** -_BALANCE
         return losses @ shares / shares.sum()
 
 
-def _contests(
-    bank: PrototypeBank, vocabulary: Vocabulary, images: Embeddings, labels: Indices, start: Tensor
-) -> _Contests:
-    seen = torch.from_numpy(vocabulary.is_seen(bank.pairs))
-    true = torch.from_numpy(vocabulary.positions(labels, bank.pairs))
-    mix, parts = bank.method.mix, []
+def _evidence(
+    bank: PrototypeBank,
+    vocabulary: Vocabulary,
+    images: Embeddings,
+    labels: ColumnLabels,
+    start: Tensor,
+) -> _Evidence:
+    mix, each = bank.method.mix, []
     mix.copy_(start)
-    for rows, block in bank.rows(images):
-        scores, picked = block.cpu(), [true[rows, None]]
-        for side in (seen.nonzero()[:, 0], (~seen).nonzero()[:, 0]):
-            picked.append(side[scores[:, side].topk(min(_RIVALS, len(side))).indices])
-        parts.append(torch.cat(picked, 1))
-    columns, each = torch.cat(parts), []
+    contests = pick_contests(bank, vocabulary, images, labels, _RIVALS)
     # The score is linear in the mix, so a single 1 in it gives one term.
     for unit in torch.eye(len(mix)):
         mix.copy_(unit)
-        blocks = [block.cpu().gather(1, columns[rows]) for rows, block in bank.rows(images)]
-        each.append(torch.cat(blocks))
+        each.append(contests.scores(bank.rows(images)))
     terms = torch.stack(each, 2)
-    return _Contests((terms - terms[:, :1]).double(), columns, ~seen[columns])
+    return _Evidence(contests, (terms - terms[:, :1]).double())
 
 
-def _likeliest(worlds: list[_Contests], mixing: Mixing) -> Tensor:
+def _likeliest(worlds: list[_Evidence], mixing: Mixing) -> Tensor:
     """Maximise the true pairs' likelihood. The scale and the bias are left to calibration."""
     change = torch.zeros(len(mixing.start), dtype=torch.float64, requires_grad=True)
     log_scales, biases = (
@@ -106,11 +98,15 @@ def _likeliest(worlds: list[_Contests], mixing: Mixing) -> Tensor:
 
 
 def _fitted(
-    bank: PrototypeBank, vocabulary: Vocabulary, images: Embeddings, labels: Indices, mixing: Mixing
+    bank: PrototypeBank,
+    vocabulary: Vocabulary,
+    images: Embeddings,
+    labels: ColumnLabels,
+    mixing: Mixing,
 ) -> Tensor:
-    def contests(bank: PrototypeBank, count: int) -> _Contests:
+    def contests(bank: PrototypeBank, count: int) -> _Evidence:
         sample = slice(min(count, _MOST_IMAGES))
-        return _contests(bank, vocabulary, select(images, sample), labels[sample], mixing.start)
+        return _evidence(bank, vocabulary, select(images, sample), labels[sample], mixing.start)
 
     worlds = [contests(bank, len(labels))]
     if mixing.open_world and len(every := vocabulary.all_pairs()) > len(bank.pairs):
@@ -119,20 +115,34 @@ def _fitted(
 
 
 def fit_mix(
-    bank: PrototypeBank, vocabulary: Vocabulary, images: Embeddings, labels: Indices, mixing: Mixing
+    bank: PrototypeBank,
+    vocabulary: Vocabulary,
+    images: Embeddings,
+    labels: Indices | ColumnLabels,
+    mixing: Mixing,
+    judge: Callable[[], Figures | None] | None = None,
 ) -> ChosenMix:
-    """Set the method's `mix` to the fitted weights, or to a fallback that does better here."""
+    """Set the method's `mix` to the fitted weights, or to a fallback that does better here.
+
+    `labels` are (B, 2) pairs, which the AUC judges, or labels of any form with their own `judge`.
+    """
+    one_kind = False
+    if not isinstance(labels, ColumnLabels):
+        judge = partial(finite_metrics, bank, vocabulary, images, labels)
+        one_kind = len(np.unique(vocabulary.is_seen(labels))) < 2
+        labels = ColumnLabels.of_pairs(labels)
+    assert judge is not None
 
     def tried(options: dict[str, Tensor]) -> Iterator[ChosenMix]:
         for name, weights in options.items():
             bank.method.mix.copy_(weights)
-            if (metrics := finite_metrics(bank, vocabulary, images, labels)) is not None:
+            if (metrics := judge()) is not None:
                 named = dict(zip(mixing.terms, weights.tolist(), strict=True))
                 yield ChosenMix(name, named, metrics)
 
     def fitted(own: Mixing) -> Tensor:
-        # With one kind of image, the fit would give the other kind up.
-        if len(np.unique(vocabulary.is_seen(labels))) < 2:
+        # With one kind of image, the fit would give the other kind, and so the AUC, up.
+        if one_kind:
             return own.start
         weights = _fitted(bank, vocabulary, images, labels, own)
         return weights if weights.isfinite().all() else own.start

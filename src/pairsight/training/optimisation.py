@@ -18,7 +18,7 @@ def build_optimiser(network: Network, settings: TrainingSettings) -> torch.optim
         if isinstance(module, TextTower):
             rates |= {id(p): settings.text_learning_rate for p in module.parameters()}
     for prefix, scale in network.method.rate_scales:
-        named = network.method.named_parameters()
+        named = (item for method in network.methods for item in method.named_parameters())
         scaled = (p for name, p in named if f"{name}.".startswith(f"{prefix}."))
         rates |= {id(p): scale * settings.learning_rate for p in scaled}
     groups: dict[float, list[nn.Parameter]] = {}

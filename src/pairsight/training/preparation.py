@@ -1,16 +1,18 @@
 """Fitting a network's input side to the training images."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 
 from pairsight.core.console import progress, say
 from pairsight.core.devices import Workers
+from pairsight.core.layout import BLANK, ColumnLabels, Layout
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.data.dataset import Record
 from pairsight.features.images import ImageSet
+from pairsight.model.columns import column_labels
 from pairsight.model.network import Network
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.schema import Recipe
@@ -29,10 +31,12 @@ def seeded_network(
     vocabulary: Vocabulary,
     models: PretrainedModels,
     candidates: Indices | None = None,
+    others: Sequence[Vocabulary] = (),
+    layout: Layout | None = None,
 ) -> Network:
     """Return the untrained network of a settled recipe, which its seed decides."""
     torch.manual_seed(recipe.seed)
-    return Network(recipe, vocabulary, candidates=candidates, models=models)
+    return Network(recipe, vocabulary, None, candidates, models, others, layout)
 
 
 def build_network(
@@ -64,28 +68,53 @@ def fit_standardisation(network: Network, images: ImageSet) -> None:
         tower.feature_std.copy_(spread.clamp_min(0.01 * spread.mean() + 1e-8))
 
 
-def show_counts(network: Network, labels: Indices) -> None:
-    """Tell the method how many training images each seen pair has."""
-    seen = network.vocabulary.seen_pairs
-    counts = np.bincount(network.vocabulary.positions(labels, seen), minlength=len(seen))
-    network.method.note_counts(torch.from_numpy(counts).to(network.device))
+def show_counts(network: Network, labels: Indices, column: int = 0) -> None:
+    """Tell a column's method how many of the (N, 2) labels each seen pair, or half a pair, has."""
+    vocabulary, method = network.vocabularies[column], network.methods[column]
+
+    def counted(values: Indices, size: int) -> torch.Tensor:
+        return torch.from_numpy(np.bincount(values, minlength=size)).to(network.device)
+
+    blank, seen = labels == BLANK, vocabulary.seen_pairs
+    method.note_counts(counted(vocabulary.positions(labels[~blank.any(1)], seen), len(seen)))
+    if blank.any():
+        method.note_blanks(
+            counted(labels[blank[:, 1], 0], len(vocabulary.attributes)),
+            counted(labels[blank[:, 0], 1], len(vocabulary.objects)),
+        )
 
 
 @torch.no_grad()
 def show_preview(network: Network, images: ImageSet) -> None:
     """Give a method that asks for it a sample of training images, with every pair in it."""
-    if network.needs.preview:
-        labels = network.vocabulary.encode(record.pair for record in images.records)
-        firsts = np.unique(labels, axis=0, return_index=True)[1]
+    if not network.needs.preview:
+        return
+    columns = column_labels(images.records, network.vocabularies)
+    count = len(images) if network.needs.preview_all else min(len(images), _PREVIEW_SAMPLE)
+    for method, own in zip(network.methods, columns, strict=True):
+        photos, labels = own.cases()
         sample = np.union1d(
-            firsts,
-            np.arange(
-                len(images) if network.needs.preview_all else min(len(images), _PREVIEW_SAMPLE)
-            ),
+            photos[np.unique(labels, axis=0, return_index=True)[1]], np.arange(count)
         )
         features = torch.cat([batch.pooled for batch in images.features(sample)])
-        shown, kept = torch.from_numpy(labels[sample]).to(features.device), _finite_rows(features)
-        network.method.preview(features[kept], shown[kept])
+        method.preview(*_finite_cases(features, own[sample]))
+
+
+def _finite_cases(
+    features: torch.Tensor, labels: ColumnLabels
+) -> tuple[torch.Tensor, torch.Tensor]:
+    photos, pairs = (torch.from_numpy(part).to(features.device) for part in labels.cases())
+    kept = _finite_rows(features)[photos]
+    return features[photos[kept]], pairs[kept]
+
+
+def _final_features(images: ImageSet, workers: Workers) -> Iterator[tuple[Indices, torch.Tensor]]:
+    with progress("Surveying images", len(images)) as advance:
+        for start in range(0, len(images), _SURVEY_BATCH):
+            rows = np.arange(len(images))[start : start + _SURVEY_BATCH]
+            own = [batch.pooled.cpu() for batch in images.features(rows[workers.share(len(rows))])]
+            yield rows, torch.cat([part for parts in workers.collect(own) for part in parts])
+            advance(len(rows))
 
 
 @torch.no_grad()
@@ -93,17 +122,13 @@ def show_survey(network: Network, images: ImageSet, workers: Workers) -> None:
     """Give a method that asks for it the final features of all the training images."""
     if not network.needs.survey:
         return
-    labels = torch.from_numpy(network.vocabulary.encode(record.pair for record in images.records))
-
-    def batches() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        for start in range(0, len(images), _SURVEY_BATCH):
-            rows = np.arange(len(images))[start : start + _SURVEY_BATCH]
-            own = [batch.pooled.cpu() for batch in images.features(rows[workers.share(len(rows))])]
-            features = torch.cat([part for parts in workers.collect(own) for part in parts])
-            if (kept := _finite_rows(features)).any():
-                yield features[kept], labels[rows][kept]
-            advance(len(rows))
-
-    with progress("Surveying images", len(images)) as advance:
-        network.method.cpu().survey(batches())
-    network.method.to(workers.device)
+    held: Iterable[tuple[Indices, torch.Tensor]] = ()
+    if network.others and network.tower.frozen_depth < network.tower.depth:
+        held = list(_final_features(images, workers))  # Tuned blocks run once for all columns.
+    columns = column_labels(images.records, network.vocabularies)
+    for method, own in zip(network.methods, columns, strict=True):
+        batches = (
+            _finite_cases(x, own[rows]) for rows, x in held or _final_features(images, workers)
+        )
+        method.cpu().survey(batch for batch in batches if len(batch[0]))
+        method.to(workers.device)

@@ -28,6 +28,7 @@ from pairsight.runs.replacement import draft_of
 from pairsight.training.checkpoint import read_checkpoint
 from pairsight.training.divergence import DivergedError
 from pairsight.training.forecast import expected_seconds
+from pairsight.training.label_forms import require_label_forms, require_labels
 from pairsight.training.settling import settle
 from pairsight.training.stages import FIRST, Stages
 
@@ -42,6 +43,8 @@ def _execute(
 ) -> None:
     started = time.monotonic()
     data = prepare_data(source, recipe.data, recipe.seed, verify_once)
+    require_label_forms(recipe, data.layout.forms)
+    require_labels(data)
     fingerprint, checkpoint = data_fingerprint(data), None
     if earlier is not None:
         ownership.require_same_data(folder, earlier, data.source, fingerprint)
@@ -61,6 +64,7 @@ def _execute(
         requested=recipe.to_tables(),
         pretrained={role: dict(pin) for role, pin in run.network.pins.items()},
         method_digest=code_digest(recipe.method["name"]),
+        layout=data.layout,
         data_source=data.source,
         data_fingerprint=fingerprint,
         listed_pairs=data.listed_pairs,
@@ -154,7 +158,8 @@ def train(
         resume: Go on from the run's last checkpoint, if it has one.
         overwrite: Replace the run that `out` holds, once the new one is whole.
         refit: Then train a second model on all the rows, which `predict` uses.
-        **data_settings: Keys of the recipe's `[data]` table, such as `group_column`.
+        **data_settings: Keys of the recipe's `[data]` table, such as `group_column`,
+            `attribute_column` (one name or several), `several` and `partial`.
     """
     folder = files.RunFolder(out)
     named = {
@@ -169,6 +174,7 @@ def train(
         begun = draft_of(folder) if ownership.has_replacement(folder) else folder
         recipe = parse_recipe(begun.read_manifest().requested, str(begun.file(files.MANIFEST)))
     resolved = load_recipe("default" if recipe is None else recipe, overrides)
+    require_label_forms(resolved)
     if resolved.training.tensorboard:
         import_extra("tensorboard", "tensorboard")
     workers = Workers(resolved.training.device, resolved.training.precision, join=True)

@@ -1,18 +1,37 @@
 """Choosing an epoch, on validation data alone."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pairsight.metrics import Metrics
 
 
-def selection_score(metrics: Metrics) -> float:
+@dataclass(frozen=True)
+class FieldScore:
+    """The mean of the fields' accuracies and mAPs, which judges labels that have no AUC."""
+
+    value: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return it as the history holds it."""
+        return {"fields": self.value}
+
+
+Figures = Metrics | FieldScore
+
+
+def selection_score(metrics: Figures) -> float:
     """Return the AUC or, for a split with only one kind of image, that kind's accuracy."""
+    if isinstance(metrics, FieldScore):
+        return metrics.value
     figures = (metrics.auc, metrics.best_seen, metrics.best_unseen)
     return next(figure for figure in figures if figure is not None)
 
 
-def describe_score(metrics: Metrics) -> str:
+def describe_score(metrics: Figures) -> str:
     """Spell the figure that `selection_score` returns."""
+    if isinstance(metrics, FieldScore):
+        return f"validation mean of the fields {metrics.value:.1f}"
     figure = "accuracy" if metrics.auc is None else "AUC"
     return f"validation {figure} {selection_score(metrics):.1f}"
 

@@ -7,6 +7,7 @@ those of a single process.
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,8 +15,10 @@ from pairsight.backbones.image_tower import PIXELS
 from pairsight.core.batch import Batch, ImageFeatures, Partners
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
+from pairsight.core.layout import BLANK
 from pairsight.data.batches import NO_PARTNER, BatchPlan
 from pairsight.features.images import ImageSet
+from pairsight.model.columns import column_labels
 from pairsight.model.network import Network
 
 
@@ -24,12 +27,9 @@ class BatchRunner:
 
     def __init__(self, network: Network, images: ImageSet, workers: Workers, compile: bool = False):
         self.network, self.images, self.workers = network, images, workers
-        vocabulary = network.vocabulary
-        self.labels = vocabulary.encode(record.pair for record in images.records)
-        positions = vocabulary.positions(self.labels, vocabulary.seen_pairs)
-        self._targets = torch.cat(
-            [torch.from_numpy(self.labels.T), torch.from_numpy(positions)[None]]
-        )
+        self.columns = column_labels(images.records, network.vocabularies)
+        self.labels = np.stack([self.columns[0].values[:, 0], self.columns[0].objects], 1)
+        self._seen_places = [v.positions(v.all_pairs(), v.seen_pairs) for v in network.vocabularies]
         self._tower: Any = torch.compile(network.tower) if compile else network.tower
         # A tuned BatchNorm joins the rows of a batch, so it must see them together.
         joins_rows = any(
@@ -76,6 +76,21 @@ class BatchRunner:
         found = rows != NO_PARTNER
         return Partners(torch.where(found, rows, torch.arange(plan.size).to(rows)), found)
 
+    def _batch(self, plan: BatchPlan, features: ImageFeatures, column: int) -> Batch | None:
+        """Return a column's labelled rows, if the images have any."""
+        photos, labels = self.columns[column][plan.images].cases()
+        codes = self.network.vocabularies[column].codes(labels.clip(0))
+        places = np.where((labels == BLANK).any(1), BLANK, self._seen_places[column][codes])
+        targets = self.workers.send(torch.from_numpy(np.vstack([labels.T, places])))
+        if self.network.layout.is_one_pair:
+            partners = self._partners(plan, 0), self._partners(plan, 1)
+            return Batch(features, targets[0], targets[1], targets[2], plan.size, *partners)
+        rows = self.workers.send(torch.from_numpy(photos))
+        own = ImageFeatures(
+            features.pooled[rows], None if features.tokens is None else features.tokens[rows]
+        )
+        return Batch(own, targets[0], targets[1], targets[2], len(rows)) if len(rows) else None
+
     def _seed(self, seed: int) -> None:
         if self.workers.device.type == "cpu":
             torch.default_generator.manual_seed(seed)  # Far cheaper than seeding every backend.
@@ -86,12 +101,13 @@ class BatchRunner:
         """Run the tower and the method, with all randomness drawn from `seed`."""
         self._seed(seed + 1 + self.workers.rank)
         features = self._features(plan)
-        self._seed(seed)
-        attributes, objects, pairs = self.workers.send(self._targets[:, plan.images])
-        partners = self._partners(plan, 0), self._partners(plan, 1)
-        return self.network.method.losses(
-            Batch(features, attributes, objects, pairs, plan.size, *partners)
-        )
+        losses: dict[str, Tensor] = {}
+        for column, method in enumerate(self.network.methods):
+            self._seed(seed)
+            if (batch := self._batch(plan, features, column)) is not None:
+                for name, value in method.losses(batch).items():
+                    losses[name] = losses[name] + value if name in losses else value
+        return losses
 
     def share_gradients(self) -> None:
         """Sum the tower's partial gradients. Averaging the method's keeps every copy identical."""
@@ -99,7 +115,8 @@ class BatchRunner:
         if workers.count == 1:
             return
         tower, mean = self.network.tower, 1 / workers.count
-        for module, scale in ((tower, mean if tower.stops else 1.0), (self.network.method, mean)):
+        scales = [(method, mean) for method in self.network.methods]
+        for module, scale in ((tower, mean if tower.stops else 1.0), *scales):
             if gradients := [p.grad for p in module.parameters() if p.grad is not None]:
                 total = workers.total(torch.cat([gradient.reshape(-1) for gradient in gradients]))
                 parts = (scale * total).split([gradient.numel() for gradient in gradients])

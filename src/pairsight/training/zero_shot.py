@@ -4,17 +4,20 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from pairsight.core.console import say
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError, suggestion
 from pairsight.core.version import __version__
-from pairsight.core.vocabulary import Vocabulary
+from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.data.name_lists import read_names, read_other_names
 from pairsight.model.model import Model
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.model.requests import Pairs, allowed_pairs
 from pairsight.recipes.resolving import Overrides, load_recipe
+from pairsight.recipes.schema import Recipe
 from pairsight.runs import folder as files
 from pairsight.runs import ownership
 from pairsight.scoring.calibration import Calibration
@@ -84,8 +87,31 @@ def zero_shot(
     requested = load_recipe("zero-shot", overrides)
     if requested.method["name"] not in ("zero-shot", "clip"):
         raise InputError(f"{requested.method['name']} needs training. Use `pairsight train`.")
-    if requested.feasibility.words or requested.feasibility.table:
+    if requested.feasibility.is_on:
         raise InputError("A feasibility filter needs validation images. List the pairs in --pairs.")
+    return _write(requested, vocabulary, allowed, out, overwrite)
+
+
+def widen_zero_shot(
+    model: Model, vocabulary: Vocabulary, out: str | os.PathLike[str], overwrite: bool
+) -> Model:
+    """Make a run like one that has no data, for more words. Their pairs are all allowed."""
+    allowed = None
+    if model.feasible is not None:
+        pairs, places = vocabulary.all_pairs(), vocabulary.places_in(model.vocabulary)
+        old = np.stack([places[0][pairs[:, 0]], places[1][pairs[:, 1]]], 1)
+        allowed = pairs[(old < 0).any(1) | model.feasible[model.vocabulary.codes(old.clip(0))]]
+    say("Not calibrated: with no labels, every probability is the backbone's own.")
+    return _write(model.recipe, vocabulary, allowed, out, overwrite)
+
+
+def _write(
+    requested: Recipe,
+    vocabulary: Vocabulary,
+    allowed: Indices | None,
+    out: str | os.PathLike[str],
+    overwrite: bool,
+) -> Model:
     folder, models = files.RunFolder(out), PretrainedModels()
     workers = Workers(requested.training.device)
     with ownership.sole_writer(folder):

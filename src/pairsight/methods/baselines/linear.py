@@ -4,13 +4,15 @@ from torch import Tensor
 
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.settings import Settings
-from pairsight.methods.interface import Context, Embeddings, Method
+from pairsight.methods.interface import ALL_LABEL_FORMS, Context, Embeddings, Method
 from pairsight.nn.concepts import sum_by_pair
 from pairsight.nn.heads import Regression
 
 
 class LinearHeads(Method):
     """Scores a pair by log p(attribute) + log p(object), from two logistic regressions."""
+
+    label_forms = ALL_LABEL_FORMS
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)

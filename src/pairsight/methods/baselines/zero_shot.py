@@ -6,7 +6,7 @@ from torch import Tensor
 from pairsight.core.batch import EncodedPrompts, ImageFeatures
 from pairsight.core.console import say
 from pairsight.core.settings import Settings
-from pairsight.methods.interface import Context, Embeddings, Method, Needs
+from pairsight.methods.interface import ALL_LABEL_FORMS, Context, Embeddings, Method, Needs
 from pairsight.nn.concepts import sum_by_pair
 from pairsight.nn.pair_prompts import MOST_PROMPTS, TEMPLATE, PairPrompts, Templates
 
@@ -30,6 +30,7 @@ class ZeroShot(Method):
     """
 
     settings_type = ZeroShotSettings
+    label_forms = ALL_LABEL_FORMS
 
     @classmethod
     def needs(cls, settings: ZeroShotSettings) -> Needs:

@@ -10,9 +10,11 @@ from torch.nn.functional import cross_entropy, pad
 
 from pairsight.core.batch import Batch, EncodedPrompts, ImageFeatures
 from pairsight.core.errors import InputError
+from pairsight.core.layout import BLANK
 from pairsight.core.settings import Settings
 from pairsight.methods.blend.language import TEXT_TERMS, Language
-from pairsight.methods.interface import Context, Embeddings, Method, Mixing, Needs
+from pairsight.methods.interface import ALL_LABEL_FORMS, Context, Embeddings, Method, Mixing, Needs
+from pairsight.nn.blanks import expected_counts, filled_in, known_cross_entropy, marginal_losses
 from pairsight.nn.concepts import by_pair, sum_by_pair
 from pairsight.nn.frequencies import log_frequencies
 from pairsight.nn.gaussians import AdditiveGaussians
@@ -77,9 +79,13 @@ class Blend(Method):
     afterwards, from one pass over the training images: additive Gaussians and nearest neighbours.
     With `language`, so is the evidence of the labels' words. The library then fits the weights on
     validation data, and keeps a simpler mix if that does better there.
+
+    An image with half a pair trains the network by that half's marginal likelihood, and votes
+    for that half. The other solved parts get the network's guess at its blank.
     """
 
     settings_type = BlendSettings
+    label_forms = ALL_LABEL_FORMS
     sized_by_data = ("neighbours.vectors", "neighbours.pairs")
     settings: BlendSettings
     mean: Tensor
@@ -87,6 +93,7 @@ class Blend(Method):
     counts: Tensor
     frequencies: Tensor
     columns: Tensor
+    expected: Tensor | None
 
     @classmethod
     def needs(cls, settings: BlendSettings) -> Needs:
@@ -109,11 +116,13 @@ class Blend(Method):
         self.network = head(width, settings.hidden, sum(self.sizes), settings.dropout)
         self.feature_dropout = Dropout(settings.feature_dropout)
         self.gaussians = AdditiveGaussians(width, *self.sizes, settings.ridges)
-        self.neighbours = Neighbours(width, settings.neighbour_width, seen)
+        self.neighbours = Neighbours(width, settings.neighbour_width, seen + sum(self.sizes))
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
         self.register_buffer("counts", torch.ones(seen))
         self.register_buffer("frequencies", torch.zeros(3, *self.sizes))
+        # Each pair's count with the half-labelled images shared out, if there are any.
+        self.register_buffer("expected", None, persistent=False)
         self.language: Language | None = None
         if settings.language and "text" not in settings.without:
             self._space = space = context.require_joint_space()
@@ -158,12 +167,18 @@ class Blend(Method):
 
     def note_counts(self, counts: Tensor) -> None:
         self.counts = counts.float()
-        self.frequencies = log_frequencies(pad(self.counts, (0, 1))[self.columns])
+        if len(counts):
+            self.frequencies = log_frequencies(pad(self.counts, (0, 1))[self.columns])
+
+    def note_blanks(self, attributes: Tensor, objects: Tensor) -> None:
+        self.expected = expected_counts(pad(self.counts, (0, 1))[self.columns], attributes, objects)
+        self.frequencies = log_frequencies(self.expected)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         features = batch.features.pooled
         attributes, objects = self.linear(features).split(self.sizes, 1)
-        linear = cross_entropy(attributes, batch.attributes) + cross_entropy(objects, batch.objects)
+        linear = known_cross_entropy(attributes, batch.attributes)
+        linear = linear + known_cross_entropy(objects, batch.objects)
         decay = self.settings.linear_decay / 2 * self.linear.weight.square().sum()
         attributes, objects = self.network(self.feature_dropout(features)).split(self.sizes, 1)
         weights = self.counts**-self.settings.balance
@@ -172,19 +187,43 @@ class Blend(Method):
             torch.add(*by_pair(attributes, objects, self.seen_pairs))
             + (self.counts * weights).log()
         )
-        return {"linear": linear + decay, "network": cross_entropy(logits, batch.pairs, weights)}
+        if self.expected is None:
+            return {
+                "linear": linear + decay,
+                "network": cross_entropy(logits, batch.pairs, weights),
+            }
+        whole, labels = batch.pairs != BLANK, torch.stack([batch.attributes, batch.objects], 1)
+        prior = self.expected ** (1 - self.settings.balance)
+        total = marginal_losses(attributes[~whole], objects[~whole], prior, labels[~whole]).sum()
+        if whole.any():
+            total = total + whole.sum() * cross_entropy(logits[whole], batch.pairs[whole], weights)
+        return {"linear": linear + decay, "network": total / len(labels)}
+
+    def _places(self, labels: Tensor) -> Tensor:
+        """A neighbour votes for its seen pair or, after those, for its attribute or its object."""
+        a, o = labels.T
+        half = len(self.seen_pairs) + torch.where(o == BLANK, a, self.sizes[0] + o)
+        return torch.where((labels == BLANK).any(1), half, self.columns[a, o])
+
+    def _filled_in(self, features: Tensor, labels: Tensor) -> Tensor:
+        if self.expected is None:
+            return labels
+        attributes, objects = self.network(features).split(self.sizes, 1)
+        return filled_in(attributes, objects, self.expected ** (1 - self.settings.balance), labels)
 
     def survey(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
-        moments, kept, pairs = None, [], []
+        moments, kept, places = None, [], []
         room = self.settings.neighbours
         joint: list[tuple[Tensor, Tensor]] = []
-        wanted = self.language.images_needed(len(self.seen_pairs)) if self.language else 0
-        for features, labels in batches:
+        most_pairs = len(self.seen_pairs) if self.expected is None else self.expected.numel()
+        wanted = self.language.images_needed(most_pairs) if self.language else 0
+        for features, given in batches:
+            labels = self._filled_in(features, given)
             moments = moments or Moments(*self.sizes, features.mean(0))
             moments.add(features, labels)
             if room > 0:
                 kept.append(features[:room].half())
-                pairs.append(self.columns[labels[:room, 0], labels[:room, 1]])
+                places.append(self._places(given[:room]))
                 room -= len(features)
             if wanted > 0:
                 joint.append((self._space.locate(features[:wanted]), labels[:wanted]))
@@ -192,11 +231,15 @@ class Blend(Method):
         assert moments is not None
         self.mean, self.spread, covariance, sums = moments.standardised()
         self.gaussians.solve(moments.counts, sums, covariance)
-        self.neighbours.remember(covariance, map(self._centred, kept), torch.cat(pairs))
+        self.neighbours.remember(covariance, map(self._centred, kept), torch.cat(places))
+        if self.expected is not None:
+            self.frequencies = log_frequencies(moments.counts)
         if self.language:
             features, labels = map(torch.cat, zip(*joint, strict=True))
-            places = self.columns[labels[:, 0], labels[:, 1]]
-            self.language.solve(features, labels, self.seen_pairs, places)
+            shown = self.seen_pairs, self.columns[labels[:, 0], labels[:, 1]]
+            if self.expected is not None:
+                shown = labels.unique(dim=0, return_inverse=True)
+            self.language.solve(features, labels, *shown)
 
     def _centred(self, features: Tensor) -> Tensor:
         # A colour that training hardly showed would otherwise outweigh everything else.
@@ -204,13 +247,13 @@ class Blend(Method):
 
     def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
         centred = self._centred(features.pooled)
-        votes = self.neighbours(centred)
+        votes, *halves = self.neighbours(centred).split([len(self.seen_pairs), *self.sizes], 1)
         heads = torch.stack([self.linear(features.pooled), self.network(features.pooled)], 1)
         gaussians = self.gaussians(centred) / _GAUSSIAN_TEMPERATURE
         images = {"pair votes": (pad(votes, (0, 1)) + _VOTE_FLOOR).log()}
         for k, kind in enumerate(("attribute", "object")):
             places = self.seen_pairs[:, k].expand(votes.shape[0], -1)
-            own = votes.new_zeros(votes.shape[0], self.sizes[k]).scatter_add(1, places, votes)
+            own = halves[k].scatter_add(1, places, votes)
             parts = (
                 heads.split(self.sizes, 2)[k].log_softmax(2),
                 (own + _VOTE_FLOOR).log()[:, None],
