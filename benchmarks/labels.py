@@ -93,7 +93,8 @@ def columns(inputs: Inputs) -> Iterator[str]:
                 figures[f"{name}, {way}"].append(value)
         for name in _COLUMNS:
             figures[f"{name}, chance"].append(together[name]["all"]["chance"])
-        yield f"seed {seed}: {model.manifest.seconds:.0f} s together, {statistics.mean(times):.0f} s alone"
+        together_time, own_time = model.manifest.seconds, statistics.mean(times)
+        yield f"seed {seed}: {together_time:.0f} s together, and {own_time:.0f} s for one, cached"
     yield from spreads(dict(sorted(figures.items())))
 
 

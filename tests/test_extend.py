@@ -140,7 +140,7 @@ def test_a_run_without_data_is_made_again_with_more_names(models, toy_records, t
 def test_what_cannot_be_added_is_refused_with_nothing_written(base, trained, tmp_path):
     cases = [
         (base, "cyan", "no text tower"),
-        (base, "BLUE", "0 of these words are new"),
+        (base, "BLUE", "knows all of these"),
         (trained("i2cd"), "cyan", "cannot gain words"),
     ]
     for model, word, cause in cases:

@@ -42,8 +42,8 @@ def _terms(run: StoredRun, part: str) -> list[Term]:
             raise InputError(f"The model knows no {words[0]!r}. {suggestion(words[0], known)}")
         first, *others = _meanings(run, phrase)
         if others:
-            column = run.layout.columns[first[0]].name
-            raise InputError(f"{phrase!r} has several meanings. Write it like '{column}:{phrase}'.")
+            example = f"{run.layout.columns[first[0]].name}:{phrase}"
+            raise InputError(f"{phrase!r} has several meanings. Write it like {example!r}.")
         terms.append(first)
         words = words[len(phrase.split()) :]
     return terms

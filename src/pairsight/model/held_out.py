@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from typing import Any
 
 from pairsight.core.console import say
 from pairsight.core.errors import InputError
@@ -29,6 +30,17 @@ def _own_split(run: StoredRun, split: str) -> Dataset:
     return replace(stored, records=records)
 
 
+def _label_form(run: StoredRun, settings: DataSettings) -> dict[str, Any]:
+    """Return the settings without which other data would not read as the run's did."""
+    form: dict[str, Any] = {"partial": run.recipe.data.partial}
+    if {"columns", "lists"}.intersection(run.layout.forms):
+        columns, given = run.layout.columns, settings.model_copy(update={"several": ()})
+        names = given.attribute_columns or [column.name for column in columns]
+        lists = [name for name, own in zip(names, columns, strict=False) if own.several]
+        form |= {"attribute_column": names, "several": lists}
+    return form
+
+
 def read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | None) -> Dataset:
     """Column names that the run was given are tried first, unless the caller gives others."""
     settings = settings or DataSettings()
@@ -41,20 +53,11 @@ def read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | N
     if same_table:
         remembered = run.recipe.data.model_dump(exclude_none=True)
     source = source if not hasattr(source, "__next__") else list(source)  # type: ignore[arg-type]
-    if not run.layout.is_one_pair:
-        names = settings.attribute_column or [column.name for column in run.layout.columns]
-        names = [names] if isinstance(names, str) else names
-        lists = [name for name, own in zip(names, run.layout.columns, strict=False) if own.several]
-        form = {"attribute_column": names, "several": lists, "partial": run.recipe.data.partial}
-        remembered |= form
-        if run.layout.forms != ["blanks"]:
-            settings = DataSettings(**(form | given))
-        else:
-            settings = DataSettings(**({"partial": True} | given))
+    form = _label_form(run, settings)
     try:
-        return read_data(source, DataSettings(**(remembered | given)))
+        return read_data(source, DataSettings(**(remembered | form | given)))
     except InputError:
-        return read_data(source, settings)
+        return read_data(source, DataSettings(**(form | given)))
 
 
 def _stored_records(run: StoredRun) -> list[Record]:

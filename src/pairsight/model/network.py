@@ -70,7 +70,8 @@ class Network(nn.Module):
         }
         same_model = len({w.fingerprint for w in weights.values()}) == 1
         towers = self.tower, text_tower, is_dual, same_model
-        start, methods = torch.get_rng_state(), []
+        start = torch.get_rng_state()
+        methods: list[Method] = []
         for own in self.vocabularies:
             torch.set_rng_state(start)  # A column starts as it would in a run of its own.
             context = context_for(recipe, own, *towers, None if methods else candidates, bool(pins))

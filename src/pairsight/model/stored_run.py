@@ -76,7 +76,9 @@ class StoredRun(OpenedRun):
         if self.manifest.added is None:
             return network
         tensors, _ = self.folder.read_tensors(files.WORDS, self.manifest)
-        return extend_network(network, self.vocabularies, self.open_calibrations, tensors)
+        return extend_network(
+            network, self.vocabularies, self.open_calibrations, self.recipe, tensors
+        )
 
     @cached_property
     def network(self) -> Network:

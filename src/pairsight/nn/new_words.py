@@ -1,50 +1,47 @@
-"""The odds that an image shows a word which was added after training, and none of the old ones."""
+"""The odds that an image shows a word which was added after training, and none of the old ones.
+
+Shapes use W new and K old words of one half, and the P old words of the other, their partners.
+"""
 
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 
-def word_clues(text: Tensor, old_text: Tensor, likeness: Tensor, old: Tensor) -> Tensor:
-    """Return (B, W, 5) clues to each of W new words.
+def word_clues(partners: Tensor, text: Tensor, old_text: Tensor, likeness: Tensor) -> Tensor:
+    """Return (B, W, P, 3) clues to each pair of a new word.
 
     Args:
-        text: (B, W) logits of their names, less each one's usual logit.
-        old_text: (B, K), the same for the old words.
+        partners: (B, P) log-probabilities, which the trained model gives.
+        text: (B, W, P) logits of the pairs' prompts, less each one's usual logit.
+        old_text: (B, K, P), the same for the old words.
         likeness: (B, W) to each word's examples.
-        old: (B, K) log-probabilities of the old words, which the trained model gives.
     """
-    against_names = text - old_text.logsumexp(1, keepdim=True)
-    against_answer = text - (old.exp() * old_text).sum(1, keepdim=True)
-    confidence = old.amax(1, keepdim=True).expand_as(text)
-    return torch.stack([against_names, against_answer, text, likeness, confidence], 2)
+    against_old = text - old_text.logsumexp(1, keepdim=True)
+    clues = partners[:, None].expand_as(text), against_old, likeness[..., None].expand_as(text)
+    return torch.stack(clues, 3)
 
 
 class NewWords(nn.Module):
-    """The W new attributes of one column, or the new objects, beside K old ones."""
+    """The new attributes of one column, or the new objects."""
 
-    names: Tensor
-    """(W + K, J) text vectors times the logit's scale, the new first. J is 0 without text."""
-    usual: Tensor
     directions: Tensor
     """(W, D) toward each word's examples, or 0."""
     centres: Tensor
     weights: Tensor
-    """(W, 5), of the clues."""
+    """(W, 3), of the clues."""
     offsets: Tensor
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         super().__init__()
-        for name in ("names", "usual", "directions", "centres", "weights", "offsets"):
+        for name in ("directions", "centres", "weights", "offsets"):
             self.register_buffer(name, tensors[name])
 
-    def forward(self, features: Tensor, joint: Tensor | None, old: Tensor) -> Tensor:
-        """Return (B, W) log-odds. `joint` holds the features in a dual encoder's shared space."""
-        text = features.new_zeros(features.shape[0], 1) - self.usual
-        if joint is not None:
-            text = text + normalize(joint, dim=1) @ self.names.T
-        new_text, old_text = text.split([len(self.offsets), old.shape[1]], 1)
-        clues = word_clues(new_text, old_text, features @ self.directions.T - self.centres, old)
-        return (clues * self.weights).sum(2) + self.offsets
+    def forward(self, features: Tensor, partners: Tensor, text: Tensor) -> Tensor:
+        """Return (B, W, P) log-odds against all the old pairs. `text` is (B, K + W, P)."""
+        old_text, new_text = text.split([text.shape[1] - len(self.offsets), len(self.offsets)], 1)
+        clues = word_clues(
+            partners, new_text, old_text, features @ self.directions.T - self.centres
+        )
+        return (clues * self.weights[:, None]).sum(3) + self.offsets[:, None]

@@ -33,8 +33,8 @@ Templates = Annotated[
 ]
 
 
-def filled_template(template: str, attribute: str, object_: str) -> str:
-    """Put two phrases into a template, in one pass, so that braces in a label stay text."""
+def _filled(template: str, attribute: str, object_: str) -> str:
+    # One pass, so that braces in a label stay text.
     names = dict(zip(_SLOTS, (attribute, object_), strict=True))
     return re.sub("|".join(map(re.escape, _SLOTS)), lambda slot: names[slot[0]], template)
 
@@ -107,7 +107,7 @@ class PairPrompts(nn.Module):
     def prompts(self) -> list[str]:
         """List the prompts that `remember` needs."""
         return [
-            filled_template(*parts)
+            _filled(*parts)
             for a, o in self._pairs_to_read().tolist()
             for parts in product(self._templates, self._names[0][a], self._names[1][o])
         ]

@@ -162,7 +162,8 @@ class RunFolder:
         by_content = manifest.checksum_of(VOCABULARY) is None and self.has(IMAGES)
         data = self.read_images(manifest) if by_content else None
         with self._reading(VOCABULARY, manifest) as path:
-            content, vocabularies = json.loads(path.read_bytes()), []
+            content = json.loads(path.read_bytes())
+            vocabularies: list[Vocabulary] = []
             for own in (content, *content.get("others", ())):
                 seen = tuple((int(a), int(o)) for a, o in own["seen"])
                 vocabulary = Vocabulary(tuple(own["attributes"]), tuple(content["objects"]), seen)

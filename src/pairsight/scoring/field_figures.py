@@ -50,7 +50,9 @@ def _figures(
         return _figure(probabilities[rows], marked[rows], several)
 
     measure: Literal["accuracy", "mAP"] = "mAP" if several else "accuracy"
-    return FieldFigures(measure=measure, all=on(marked.any(1)), seen=on(seen), unseen=on(unseen))
+    return FieldFigures(
+        measure=measure, all=on(marked.sum(1) > 0), seen=on(seen), unseen=on(unseen)
+    )
 
 
 def _sides(labels: ColumnLabels, vocabulary: Vocabulary) -> tuple[Flags, Flags]:

@@ -90,7 +90,7 @@ def _lists(log_shares: Tensor, labels: ColumnLabels, complete: bool) -> ListCali
     start, listed = ListCalibration.unfitted(values), labels.mask(values)
     if not (filled := listed.any(1)).any():
         return start
-    evidence, listed = list_evidence(log_shares[filled]).double(), listed[filled]
+    evidence, listed = list_evidence(log_shares[torch.from_numpy(filled)]).double(), listed[filled]
     targets = torch.from_numpy(listed)
 
     def parts(fitted: Tensor) -> tuple[Tensor, Tensor]:

@@ -118,7 +118,9 @@ def _write_graph(predictor: Predictor, path: Path) -> None:
         images = predictor.embed(predictor.network.tower({PIXELS: torch.from_numpy(pixels)}))
     pairs = torch.cat([block for _, block in predictor.probabilities(images[0])])
     fields = predictor.reader.read(images)
-    expected = torch.cat([pairs[:, predictor.allowed], fields.objects, *fields.attributes], 1)
+    expected = torch.cat(
+        [pairs[:, torch.from_numpy(predictor.allowed)], fields.objects, *fields.attributes], 1
+    )
     if not (gap := np.abs(exported - expected.numpy()).max()) <= _TOLERANCE:
         raise PairsightError(
             f"The exported model's probabilities differ from the run's by {gap:.2g}, so it was "

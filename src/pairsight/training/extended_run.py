@@ -84,7 +84,7 @@ def write_extended_run(
     if manifest.feasibility_threshold is not None:
         place.write_tensors(files.FEASIBILITY, {"scores": _feasibility(model, vocabularies[0])})
     if model.layout.is_one_pair:
-        extend_network(network, vocabularies, model.open_calibrations, tensors)
+        extend_network(network, vocabularies, model.open_calibrations, model.recipe, tensors)
         labels = material.held_out.labels[0].cases()[1]
         features = ImageFeatures(material.held_out.features.to(network.device))
         images = PrototypeBank(network.method, labels[:1]).embed([features])

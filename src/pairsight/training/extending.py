@@ -19,7 +19,7 @@ from pairsight.data.sources import Source, read_data
 from pairsight.features.images import ImageSet
 from pairsight.features.verified_data import verify_once
 from pairsight.model.columns import column_labels
-from pairsight.model.extension import OldWords
+from pairsight.model.extension import Extended
 from pairsight.model.held_out import held_out_data, read_like_the_run, require_same_columns
 from pairsight.model.model import Model
 from pairsight.model.needs import needs_of
@@ -33,7 +33,7 @@ from pairsight.training.new_words import TOLERATED_LOSS, Material, fit_column
 from pairsight.training.word_fitting import Likeness
 from pairsight.training.zero_shot import Names, widen_zero_shot
 
-MAX_NEW_WORDS = 1000
+MAX_NEW_PAIRS = 50_000
 MAX_EXAMPLES = 10_000
 
 
@@ -63,11 +63,13 @@ def _examples(
         records = data.records
     else:
         own = columns[column]
-        form = {"attribute_column": own.name, "several": (own.name,) * own.several}
-        form |= {"object_column": model.recipe.data.object_column}
-        data = read_data(
-            source, DataSettings(**({"partial": model.layout.has_blanks} | form | given))
-        )
+        form: dict[str, Any] = {
+            "attribute_column": own.name,
+            "several": (own.name,) * own.several,
+            "object_column": model.recipe.data.object_column,
+            "partial": model.layout.has_blanks,
+        }
+        data = read_data(source, DataSettings(**(form | given)))
         records = [
             r.with_labels(tuple(r.values[0] * (k == column) for k in range(len(columns))), r.object)
             for r in data.records
@@ -92,16 +94,21 @@ def _widened(
     model: Model, column: int, attributes: list[str], objects: list[str], examples: list[Record]
 ) -> list[Vocabulary]:
     new_objects = _unknown(model.vocabulary, "object", objects + [r.object for r in examples])
-    widened, count = [], len(new_objects)
+    widened, count = [], 0
     for number, old in enumerate(model.vocabularies):
         shown = [value for record in examples for value in record.values[number]]
         new = _unknown(old, "attribute", attributes * (number == column) + shown)
         widened.append(old.with_names(old.attributes + new, old.objects + new_objects))
-        count += len(new)
-    if not 0 < count <= MAX_NEW_WORDS:
+        count += len(widened[-1].all_pairs()) - len(old.all_pairs())
+    if not count:
         raise InputError(
-            f"{model.folder.path}: {count:,} of these words are new to it, and 1 to "
-            f"{MAX_NEW_WORDS:,} can be added. Check --attributes, --objects and --examples."
+            f"{model.folder.path}: knows all of these words already. Give new ones with "
+            "--attributes, --objects or --examples."
+        )
+    if count > MAX_NEW_PAIRS and model.manifest.data_source is not None:
+        raise InputError(
+            f"These words make {count:,} new pairs, over the limit of {MAX_NEW_PAIRS:,}. Add "
+            "fewer, or train again."
         )
     return widened
 
@@ -131,10 +138,7 @@ def _material(
     examples = _features(model, network, records, vocabularies)
     if files.EXAMPLES in model.manifest.checksums:
         examples = stored(files.EXAMPLES).joined(examples)
-    reads_text = is_dual_encoder(network.tower.weights)
-    return Material(
-        network, model.recipe, held_out, examples, Likeness(held_out.features), reads_text
-    )
+    return Material(network, held_out, examples, Likeness(held_out.features))
 
 
 def _require_evidence(model: Model, vocabularies: list[Vocabulary], records: list[Record]) -> None:
@@ -199,16 +203,18 @@ def extend(
         network = model.unextended()
         if not is_dual_encoder(network.tower.weights):
             _require_evidence(model, vocabularies, records)
-        material, tensors = _material(model, network, vocabularies, records), {}
+        material = _material(model, network, vocabularies, records)
+        tensors: dict[str, torch.Tensor] = {}
         for k, calibration in enumerate(model.open_calibrations):
-            old = OldWords(network.methods[k], network.vocabularies[k], calibration)
-            for kind, words in fit_column(material, k, old, vocabularies[k]).items():
-                tensors |= {f"{k}.{kind}.{key}": value for key, value in words.state_dict().items()}
+            if vocabularies[k] != network.vocabularies[k]:
+                method = Extended(network, k, vocabularies[k], calibration, model.recipe)
+                fit_column(material, k, method)
+                tensors |= {f"{k}.{name}": value for name, value in method.added_state().items()}
         write_extended_run(place, model, material, vocabularies, tensors, records)
         ownership.conclude(folder, place)
     say(
         "Calibrated: the old words, whose pairs keep their scores. The new ones take at most "
-        f"{TOLERATED_LOSS:.0%} of {len(material.held_out.features):,} validation photos from a "
+        f"{TOLERATED_LOSS:.1%} of {len(material.held_out.features):,} validation photos from a "
         "right answer.\nNot calibrated: the new words. Their odds come from treating each old word "
         "as new, and no photo of theirs has tested them. `pairsight evaluate RUN DATA` does."
     )

@@ -1,30 +1,27 @@
 """Fitting the words that are added to one column of a trained network."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
-from pairsight.backbones.word_vectors import all_phrases_for
 from pairsight.core.batch import ImageFeatures
 from pairsight.core.layout import ColumnLabels
-from pairsight.core.vocabulary import Vocabulary
 from pairsight.features.prompts import PromptCache
-from pairsight.model.extension import OldWords
+from pairsight.model.extension import Extended
 from pairsight.model.network import Network
 from pairsight.nn.new_words import NewWords
-from pairsight.nn.pair_prompts import TEMPLATE, filled_template
-from pairsight.recipes.schema import Recipe
 from pairsight.runs.held_out_features import HeldOutFeatures
 from pairsight.scoring.candidates import KINDS
 from pairsight.training.word_fitting import Half, Likeness, fit_words
 
-TOLERATED_LOSS = 0.01
+TOLERATED_LOSS = 0.015
 """The share of validation images whose right answer the new words may take away."""
-_PARTNERS = 4
+_MOST_SCORES = 20_000_000
+_NEAREST_MISSES = 5
+_MOST_RAISE = 2.0
+"""In nats. A word that takes no answers at its fitted odds has no need to reach for any."""
 
 
 @dataclass(frozen=True)
@@ -32,91 +29,81 @@ class Material:
     """What every column's fit shares. Labels are in the widened vocabularies."""
 
     network: Network
-    recipe: Recipe
     held_out: HeldOutFeatures
     examples: HeldOutFeatures
     likeness: Likeness
-    reads_text: bool
 
 
-def _name_vectors(material: Material, old: Vocabulary, half: int, words: list[str]) -> Tensor:
-    """Give each word the mean of its prompts with the commonest words of the other half."""
-    if not material.reads_text:
-        return torch.zeros(len(words), 0)
-    network, text = material.network, material.recipe.text
-    others = (old.attributes, old.objects)[1 - half]
-    counts = Counter(others[pair[1 - half]] for pair in old.seen)
-    partners = sorted(others, key=lambda name: -counts[name])[:_PARTNERS]
-    template = material.recipe.method.get("templates", [TEMPLATE])[0]
-    prompts = [
-        [
-            filled_template(template, *((own, other[0]), (other[0], own))[half])
-            for own in phrases
-            for other in all_phrases_for(partners, text)
-        ]
-        for phrases in all_phrases_for(words, text)
+def _marks(labels: ColumnLabels, method: Extended) -> list[Tensor]:
+    """Mark each image's attributes and its object, in the method's order."""
+    attributes, objects = method.orders
+    marks = labels.mask(len(attributes))[:, attributes], labels.objects[:, None] == objects
+    return list(map(torch.from_numpy, marks))
+
+
+def _read_names(network: Network, method: Extended, features: Tensor) -> None:
+    if (names := method.names) is not None:
+        cache = PromptCache(network.tower.weights, network.tower.own_width)
+        names.text.remember(cache.encode(names.text.prompts(), network.device))
+        names.usual.copy_(torch.cat([names(block) for block in method.blocks(features)]).mean(0))
+
+
+def _shifts(contests: list[tuple[Tensor, int]]) -> Tensor:
+    """Move each word's odds as high as the right answers allow, with all about equally harmful.
+
+    A contest has each word's (R, W) lead over R right answers, and how many of them may be lost.
+    """
+    leads = torch.cat([own for own, _ in contests])
+    if not len(leads):
+        return leads.new_zeros(leads.shape[1])
+    level = -leads.topk(min(_NEAREST_MISSES, len(leads)), 0).values.mean(0)
+    limits = [
+        (own + level).amax(1).sort(descending=True).values[allowed]
+        for own, allowed in contests
+        if len(own) > allowed
     ]
-    cache = PromptCache(network.tower.weights, network.tower.own_width)
-    encoded = cache.encode([prompt for own in prompts for prompt in own], network.device)
-    means = [part.mean(0) for part in encoded.vectors.split(list(map(len, prompts)))]
-    return encoded.scale * normalize(torch.stack(means), dim=1)
+    return (level - max(limits, default=0.0) - 1e-3).clamp_max(_MOST_RAISE)
 
 
-def _marks(labels: ColumnLabels, vocabulary: Vocabulary) -> list[np.ndarray]:
-    objects = labels.objects[:, None] == np.arange(len(vocabulary.objects))
-    return [labels.mask(len(vocabulary.attributes)), objects]
-
-
-@torch.no_grad()
-def _old_answers(old: OldWords, features: Tensor) -> list[Tensor]:
-    """Return each half's log-probabilities, and the best pair's with its code."""
-    parts = []
-    for block in features.split(old.bank.rows_held):
-        images = old.bank.embed([ImageFeatures(block.to(old.bank.pair_tensor.device))])
-        grid = old.logits(images).cpu()
-        grid = grid - grid.logsumexp((1, 2), keepdim=True)
-        parts.append((grid.logsumexp(2), grid.logsumexp(1), *grid.flatten(1).max(1)))
-    return [torch.cat(part) for part in zip(*parts, strict=True)]
-
-
-def _excess(leads: Tensor, right: Tensor, images: int) -> float:
-    """Return by how much the new words' leads must fall to spare enough right answers."""
-    ranked, allowed = leads[right].sort(descending=True).values, int(TOLERATED_LOSS * images)
-    return max(float(ranked[allowed]) + 1e-3, 0.0) if len(ranked) > allowed else 0.0
+def _share_out(
+    words: dict[int, NewWords], odds: dict[int, Tensor], old: Tensor, shown: list[Tensor]
+) -> None:
+    """A new word takes an answer by beating the best old pair, or the best old word of its half."""
+    rows, (best, code) = torch.arange(len(old)), old.flatten(1).max(1)
+    right = shown[0][rows, code // old.shape[2]] & shown[1][rows, code % old.shape[2]]
+    leads = torch.cat([own.amax(2) for own in odds.values()], 1) - best[:, None]
+    contests = [(leads[right], int(TOLERATED_LOSS * (shown[0].any(1) & shown[1].any(1)).sum()))]
+    for half in words:
+        best, answer = old.logsumexp(2 - half).max(1)
+        sums = [own.logsumexp(2) - (0 if k == half else torch.inf) for k, own in odds.items()]
+        leads = (torch.cat(sums, 1) - best[:, None])[shown[half][rows, answer]]
+        contests.append((leads, int(TOLERATED_LOSS * shown[half].any(1).sum())))
+    shifts = _shifts(contests).split([len(own.offsets) for own in words.values()])
+    for own, shift in zip(words.values(), shifts, strict=True):
+        own.offsets = own.offsets + shift
 
 
 @torch.no_grad()
-def fit_column(
-    material: Material, column: int, old: OldWords, vocabulary: Vocabulary
-) -> dict[str, NewWords]:
-    """Return the column's new attributes and the new objects, where there are any."""
-    features, tower = material.held_out.features, material.network.tower
-    joint = tower.own_feature(features) if material.reads_text else None
-    *marginals, best_pair, code = _old_answers(old, features)
-    in_examples = _marks(material.examples.labels[column], vocabulary)
-    in_held_out = _marks(material.held_out.labels[column], vocabulary)
-    words, shown, odds = {}, [], []
-    for half, places in enumerate(vocabulary.places_in(old.vocabulary)):
-        new, names = np.flatnonzero(places < 0), (vocabulary.attributes, vocabulary.objects)[half]
-        shown.append(torch.from_numpy(in_held_out[half][:, places >= 0]))
-        odds.append(torch.full((len(features),), -torch.inf))
-        if len(new):
-            ordered = [names[i] for i in (*new, *np.flatnonzero(places >= 0))]
-            vectors = _name_vectors(material, old.vocabulary, half, ordered)
-            examples = [material.examples.features[in_examples[half][:, word]] for word in new]
-            known = Half(features, joint, vectors, marginals[half], shown[half], examples)
-            words[KINDS[half]] = own = fit_words(known, material.likeness)
-            odds[half] = own(features, joint, marginals[half]).amax(1)
-
-    # A new word takes an answer by beating the best old pair, or the best old word of its half.
-    tops, rows = [own.max(1) for own in marginals], torch.arange(len(features))
-    objects = len(old.vocabulary.objects)
-    pair_leads = torch.maximum(odds[0] + tops[1].values, odds[1] + tops[0].values) - best_pair
-    right = shown[0][rows, code // objects] & shown[1][rows, code % objects]
-    excess = _excess(pair_leads, right, int((shown[0].any(1) & shown[1].any(1)).sum()))
-    for own, marks, top in zip(odds, shown, tops, strict=True):
-        leads, labelled = own - top.values, int(marks.any(1).sum())
-        excess = max(excess, _excess(leads, marks[rows, top.indices], labelled))
-    for added in words.values():
-        added.offsets = added.offsets - excess
-    return words
+def fit_column(material: Material, column: int, method: Extended) -> None:
+    """Give the method its new attributes and the new objects, where there are any."""
+    network = material.network
+    sample = slice(max(_MOST_SCORES // int(np.prod([len(own) for own in method.orders])), 50))
+    features = material.held_out.features[sample]
+    placed = features.to(network.device)
+    _read_names(network, method, placed)
+    blocks = (method.bank.embed([ImageFeatures(block)]) for block in method.blocks(placed))
+    old = torch.cat([method.old_logits(images).cpu() for images in blocks])
+    old = old - old.logsumexp((1, 2), keepdim=True)
+    texts, in_examples = method.texts(placed), _marks(material.examples.labels[column], method)
+    marks = _marks(material.held_out.labels[column][sample], method)
+    shown = [own[:, :size] for own, size in zip(marks, method.old_sizes, strict=True)]
+    words, odds = {}, {}
+    for half, size in enumerate(method.old_sizes):
+        examples = [material.examples.features[rows] for rows in in_examples[half].T[size:]]
+        if examples:
+            own, text = old.transpose(1, 2) if half else old, texts[half].cpu()
+            known = Half(features, own, text[:, :size], shown[half], shown[1 - half], examples)
+            words[half] = fit_words(known, material.likeness)
+            odds[half] = words[half](features, own.logsumexp(1), text)
+    _share_out(words, odds, old, shown)
+    method.words.update({KINDS[half]: own.to(network.device) for half, own in words.items()})

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, normalize
+from torch.nn.functional import pad
 
 from pairsight.nn.new_words import NewWords, word_clues
 from pairsight.scoring.field_fitting import minimised
 
-_START = (0.5, 0.2, 0.0, 1.0, 0.0, -3.0)
+_START = (0.9, 0.75, 1.0, -1.5)
 """The clues' weights and the offset, which hold where validation images say little."""
 _PULL = 4.0
-_MOST_TRIALS, _DRAWS = 100, 3
+_DRAWS, _MOST_CLUES = 3, 1_000_000
 _DAMPED_DIRECTIONS, _DAMPING = 128, 4.0
 
 
@@ -44,54 +44,52 @@ class Half:
     """What N held-out images show of one column's attributes, or of the objects."""
 
     features: Tensor
-    joint: Tensor | None
-    names: Tensor
-    """As `NewWords.names`."""
     old: Tensor
-    """(N, K) log-probabilities of the old words."""
+    """(N, K, P) log-probabilities of the old words' pairs."""
+    text: Tensor
+    """(N, K, P) logits of those pairs' prompts."""
     shown: Tensor
     """(N, K) marks each image's labels."""
+    partners: Tensor
+    """(N, P), likewise."""
     examples: list[Tensor]
     """The features of each new word's examples, which may be none."""
-
-    def text(self) -> Tensor:
-        """Return the (N, W + K) logits of the names."""
-        if self.joint is None:
-            return self.features.new_zeros(len(self.features), len(self.names))
-        return normalize(self.joint, dim=1) @ self.names.T
 
 
 def _weights(half: Half, likeness: Likeness, shots: int) -> Tensor:
     """Fit the weights and the offset for a word that comes with so many examples."""
-    text, count = half.text()[:, len(half.examples) :], half.old.shape[1]
-    text, random = text - text.mean(0), np.random.default_rng(0)
-    usable = np.flatnonzero(half.shown.sum(0).numpy() > shots) if count > 1 else np.array([], int)
-    clues, targets = [], []
-    for word in np.tile(random.permutation(usable)[:_MOST_TRIALS], _DRAWS if shots else 1):
+    images, count, partners = half.old.shape
+    random, draws = np.random.default_rng(0), _DRAWS if shots else 1
+    usable = random.permutation(np.flatnonzero((half.shown.sum(0).numpy() > shots) & (count > 1)))
+    trials = np.tile(usable, draws)[: max(_MOST_CLUES // (images * partners), 10)]
+    possible = half.partners | ~half.partners.any(1, keepdim=True)
+    clues, truths = [], []
+    for word in trials:
         rows, rest = half.shown.any(1), torch.arange(count) != word
-        similar = torch.zeros(len(text), 1)
+        similar = torch.zeros(images, 1)
         if shots:
             drawn = random.choice(np.flatnonzero(half.shown[:, word].numpy()), shots, replace=False)
             direction, centre = likeness.toward(half.features[drawn])
             similar, rows[drawn] = (half.features @ direction - centre)[:, None], False
-        old = half.old[:, rest].log_softmax(1)
-        clues.append(word_clues(text[:, word, None], text[:, rest], similar, old)[rows, 0])
-        targets.append(half.shown[rows, word])
-    start = torch.tensor(_START, dtype=torch.float64)
+        others = half.old[:, rest].logsumexp(1).log_softmax(1)
+        found = word_clues(others, half.text[:, word, None], half.text[:, rest], similar)
+        clues.append(found[rows, 0])
+        # The first place stands for all the old pairs together.
+        has = half.shown[:, word, None]
+        truths.append(torch.cat([~has, has & possible], 1)[rows])
+    start = torch.tensor(_START)
     if not clues:
-        return start.float()
-    given, wanted = torch.cat(clues).double(), torch.cat(targets).double()
+        return start
+    given, untrue = torch.cat(clues), ~torch.cat(truths)
 
     def loss(change: Tensor) -> Tensor:
-        logits = given @ (start + change)[:-1] + (start + change)[-1]
-        total = binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
-        return (
-            total / (_DRAWS if shots else 1)
-            + _PULL * change[:-1].square().sum()
-            + change[-1] ** 2 / 8
-        )
+        weights = start + change.float()
+        logits = pad(given @ weights[:-1] + weights[-1], (1, 0))
+        losses = logits.logsumexp(1) - logits.masked_fill(untrue, -torch.inf).logsumexp(1)
+        prior = _PULL * change[:-1].square().sum() + change[-1] ** 2 / 8
+        return (losses.double().sum() / max(len(trials) / len(usable), 1) + prior) / images
 
-    return (start + minimised(loss, len(start))).float()
+    return start + minimised(loss, len(start)).float()
 
 
 def fit_words(half: Half, likeness: Likeness) -> NewWords:
@@ -108,7 +106,5 @@ def fit_words(half: Half, likeness: Likeness) -> NewWords:
             fitted[shots] = _weights(half, likeness, shots)
         rows.append(fitted[shots])
     weights = torch.stack(rows)
-    tensors = {"names": half.names, "usual": half.text().mean(0), "directions": directions}
-    return NewWords(
-        tensors | {"centres": centres, "weights": weights[:, :-1], "offsets": weights[:, -1]}
-    )
+    tensors = {"directions": directions, "centres": centres}
+    return NewWords(tensors | {"weights": weights[:, :-1], "offsets": weights[:, -1]})
