@@ -1,9 +1,10 @@
-"""Runs that release 0.1 wrote, in format 1, still do what they did. See `released/write.py`."""
+"""Stored runs still do what they did. See `released/write.py` and `format_2/write.py`."""
 
 import json
 import shutil
 
 import pytest
+from format_2 import write as format_2
 from released import stored_runs
 from released.stored_runs import EXPORTED, FINISHED, INTERRUPTED, REPORTED, STORED, WRITTEN_IN
 
@@ -62,3 +63,9 @@ def test_a_released_run_exports_as_it_did(root, name):
 def test_a_released_run_resumes_under_its_own_recipe_to_the_same_end(root, name):
     # Training steps and the fit of the mix add up each processor's own rounding.
     assert_as_released(stored_runs.resumed(root, name), EXPECTED["resumed"][name], 1e-2)
+
+
+@pytest.mark.parametrize("name", format_2.RUNS)
+def test_a_run_of_format_2_answers_as_it_did(name):
+    expected = json.loads((format_2.HERE / "expected.json").read_text(encoding="utf-8"))
+    assert_as_released(format_2.observed(format_2.HERE / name, STORED), expected[name], 2e-3)
