@@ -15,3 +15,9 @@ def needs_of(recipe: Recipe) -> Needs:
         preview=declared.preview or kind.preview is not Method.preview,
         survey=declared.survey or kind.survey is not Method.survey,
     )
+
+
+def can_gain_words(recipe: Recipe) -> bool:
+    """Whether pooled features alone give each pair a score that other candidates do not change."""
+    needs = needs_of(recipe)
+    return not (recipe.method_type.has_normaliser or needs.tokens or needs.upper_blocks)

@@ -22,7 +22,7 @@ from pairsight.model.columns import column_labels
 from pairsight.model.extension import Extended
 from pairsight.model.held_out import held_out_data, read_like_the_run, require_same_columns
 from pairsight.model.model import Model
-from pairsight.model.needs import needs_of
+from pairsight.model.needs import can_gain_words
 from pairsight.model.network import Network
 from pairsight.recipes.resolving import Overrides
 from pairsight.runs import folder as files
@@ -188,8 +188,7 @@ def extend(
         return widen_zero_shot(model, _widened(model, 0, *named, [])[0], out, overwrite)
     if model.is_rescored:
         raise InputError("Words are added to a run as it is stored. Leave out the method's --set.")
-    needs = needs_of(model.recipe)
-    if model.recipe.method_type.has_normaliser or needs.tokens or needs.upper_blocks:
+    if not can_gain_words(model.recipe):
         raise InputError(
             f"The method {model.recipe.method['name']} cannot gain words after training. Train "
             "it again with them, or use the recipe default, fast, best or linear."

@@ -11,6 +11,7 @@ from pairsight.core.console import say
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.data.name_lists import read_pair_scores
 from pairsight.methods.interface import Embeddings
+from pairsight.model.needs import can_gain_words
 from pairsight.model.network import Network
 from pairsight.nn.feasibility import feasibility_scores
 from pairsight.recipes.schema import Recipe
@@ -110,6 +111,7 @@ def store_operating_point(
     reader = FieldReader(choosers, FieldCalibration.unfitted(network.layout, network.vocabularies))
     fields = calibrate_fields(reader, images, labels, recipe.data.unlisted == "absent")
     folder.write_calibration(choosers[0].calibration, fields)
-    kept = HeldOutFeatures.of(validation.images, validation.columns)
-    folder.write_tensors(files.HELD_OUT, kept.to_tensors())
+    if can_gain_words(recipe):
+        kept = HeldOutFeatures.of(validation.images, validation.columns)
+        folder.write_tensors(files.HELD_OUT, kept.to_tensors())
     return threshold
