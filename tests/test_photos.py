@@ -1,17 +1,19 @@
 import io
 import runpy
+import struct
 import subprocess
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from torchvision import transforms
 
 from pairsight.core import photos
-from pairsight.core.photos import Preprocessing, UnreadablePhotoError, open_photo
+from pairsight.core.photos import Preprocessing, UnreadablePhotoError, open_photo, upright_size
 
 GREY = np.add.outer(np.arange(48), 2 * np.arange(64)).astype(np.uint8) + 30
 PICTURE = Image.fromarray(GREY).convert("RGB")
@@ -68,11 +70,72 @@ def test_converting_in_pieces_changes_no_pixel(mode, monkeypatch):
     np.testing.assert_array_equal(open_photo(content), whole)
 
 
-def test_a_turned_tiff_is_the_same_from_its_path_and_its_bytes(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(GREY).rotate(90, expand=True).save(path := tmp_path / "a.tif", exif=exif)
-    np.testing.assert_array_equal([open_photo(path), open_photo(path.read_bytes())], [PICTURE] * 2)
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("mode", ["L", "I;16", "CMYK", "RGBA"])
+def test_a_turned_tiff_is_upright_however_it_is_given(mode, orientation, compression, tmp_path):
+    deep = Image.fromarray(GREY.astype(np.uint16) * 257)
+    stored = np.asarray(deep if mode == "I;16" else PICTURE.convert(mode))
+    stored = stored[:: -1 if orientation in (3, 4, 7, 8) else 1]
+    stored = stored[:, :: -1 if orientation in (2, 3, 6, 7) else 1]
+    stored = stored.swapaxes(0, 1) if orientation > 4 else stored
+    image = Image.frombytes(mode, stored.shape[1::-1], stored.tobytes())
+    image.save(path := tmp_path / "a.tif", tiffinfo={0x0112: orientation}, compression=compression)
+    with Image.open(path) as opened:
+        found = [open_photo(photo) for photo in (path, path.read_bytes(), opened)]
+    np.testing.assert_array_equal(found, [PICTURE] * 3)
+    assert upright_size(path) == PICTURE.size
+
+
+def exif_with(tag, kind, value):
+    entries = {0x0112: (3, 1, b"\6\0\0\0"), 0x0128: (3, 1, b"\2\0\0\0")}
+    entries[tag] = (kind, 4 // {3: 2, 4: 4, 11: 4}.get(kind, 1), value)
+    packed = b"".join(struct.pack("<HHI4s", key, *entries[key]) for key in sorted(entries))
+    return b"Exif\0\0II*\0\x08\0\0\0" + struct.pack("<H", len(entries)) + packed + bytes(4)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize(
+    "tag",
+    [
+        (0x011A, 2, b"72x\0"),  # A resolution as text.
+        (0x010F, 11, struct.pack("<f", 1.5)),  # A maker as a number.
+        (0x8769, 2, b"abc\0"),  # The place of more tags, as text.
+        (0x0112, 2, b"6  \0"),  # The orientation itself.
+    ],
+)
+def test_a_mistyped_exif_tag_does_not_spoil_a_photo(kind, tag, tmp_path):
+    content = encoded(PICTURE.rotate(90, expand=True), kind, exif=exif_with(*tag))
+    (path := tmp_path / "photo").write_bytes(content)
+    assert np.abs(np.asarray(open_photo(path), dtype=float) - np.asarray(PICTURE)).mean() < 2
+    assert upright_size(path) == open_photo(open_photo(path)).size == PICTURE.size
+
+
+def test_a_large_xmp_block_is_read_and_the_hosts_limit_stays():
+    text, usual = PngImagePlugin.PngInfo(), PngImagePlugin.MAX_TEXT_CHUNK
+    text.add_itxt("XML:com.adobe.xmp", " " * 2 * usual + 'tiff:Orientation="6"', zip=True)
+    content = encoded(PICTURE.rotate(90, expand=True), "PNG", pnginfo=text)
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_array_equal(list(pool.map(open_photo, [content] * 6)), [PICTURE] * 6)
+    assert usual == PngImagePlugin.MAX_TEXT_CHUNK
+
+
+def test_a_heic_is_never_read_from_its_thumbnail():
+    heif = pillow_heif.from_pillow(PICTURE.resize((256, 192)))
+    heif.info["thumbnails"] = [64]
+    heif.save(buffer := io.BytesIO())
+    assert pillow_heif.open_heif(buffer).info["thumbnails"] == [64]
+    np.testing.assert_array_equal(open_photo(buffer.getvalue(), 16), open_photo(buffer.getvalue()))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(photos.LFS_START + b".example/v1\n", "git lfs pull"), (b"\n<!DOCTYPE html>", "web page")],
+)
+def test_a_stand_in_for_a_photo_is_named(content, cause):
+    with pytest.raises(UnreadablePhotoError, match=cause):
+        open_photo(content)
 
 
 def test_a_callers_image_is_left_as_it_was():

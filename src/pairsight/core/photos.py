@@ -16,16 +16,31 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 Photo = str | os.PathLike[str] | bytes | Image.Image
 
 MAX_PIXELS = 150_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM")
 _ORIENTATION_TAG = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_ORIENTATION_HOLDERS = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
 _TILE = 1024
 _HUGE_PIXELS = 30_000_000
 _ONE_HUGE_PHOTO = threading.Lock()
+_TEXT_LIMIT_LOCK = threading.Lock()
+_hosts_text_limit: list[int] = []
+"""Pillow's limit on one block of a PNG's text, once for each call that has it lifted."""
+LFS_START = b"version https://git-lfs"
+LFS_CAUSE = "is a Git LFS pointer, whose content has not been fetched. Run `git lfs pull`."
 
 
 class UnreadablePhotoError(ValueError):
@@ -58,7 +73,33 @@ def _without_size_warning() -> Iterator[None]:
             filters.remove(entry)
 
 
+@contextmanager
+def _with_large_text() -> Iterator[None]:
+    """Let one block, such as an editor's XMP history, take all that Pillow allows a PNG's text."""
+    with _TEXT_LIMIT_LOCK:
+        _hosts_text_limit.append((_hosts_text_limit or [PngImagePlugin.MAX_TEXT_CHUNK])[0])
+        PngImagePlugin.MAX_TEXT_CHUNK = max(_hosts_text_limit[0], PngImagePlugin.MAX_TEXT_MEMORY)
+    try:
+        yield
+    finally:
+        with _TEXT_LIMIT_LOCK:
+            usual = _hosts_text_limit.pop()
+            if not _hosts_text_limit:
+                PngImagePlugin.MAX_TEXT_CHUNK = usual
+
+
+def _why_no_image(photo: str | os.PathLike[str] | bytes) -> str:
+    with io.BytesIO(photo) if isinstance(photo, bytes) else open(photo, "rb") as file:
+        start = file.read(100)
+    if start.startswith(LFS_START):
+        return LFS_CAUSE
+    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return "is a web page that was saved in place of the image. Download it again."
+    return "empty, or not an image in a known format. Save it as JPEG, PNG, WebP, HEIC or TIFF."
+
+
 @_without_size_warning()
+@_with_large_text()
 def open_header(photo: str | os.PathLike[str] | bytes) -> Image.Image:
     """Open a photo without decoding it, refusing unknown formats and too many pixels."""
     too_large = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
@@ -70,16 +111,12 @@ def open_header(photo: str | os.PathLike[str] | bytes) -> Image.Image:
     except Image.DecompressionBombError:
         raise UnreadablePhotoError(too_large) from None
     except UnidentifiedImageError:
-        raise UnreadablePhotoError(
-            "empty, or not an image in a known format. Save it as JPEG, PNG, WebP, HEIC or TIFF."
-        ) from None
+        raise UnreadablePhotoError(_why_no_image(photo)) from None
     except Exception as error:  # Pillow's plugins raise many types for damaged headers.
         raise UnreadablePhotoError(f"cannot be opened ({error}). Replace the file.") from None
     if image.width * image.height > MAX_PIXELS:
         image.close()
         raise UnreadablePhotoError(too_large)
-    # Given a name, Pillow maps an uncompressed file into memory, which scrambles a turned TIFF.
-    image.filename = ""
     return image
 
 
@@ -127,13 +164,45 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return whole
 
 
+def _orientation(image: Image.Image) -> int:
+    """A tag of the wrong type says nothing against the pixels, so it is no reason to refuse."""
+    try:
+        value = image.getexif().get(_ORIENTATION_TAG, 1)
+        return value[0] if isinstance(value, bytes) else int(value)
+    except Exception:
+        return 1
+
+
+def _load(image: Any) -> None:
+    if not (name := getattr(image, "filename", "")):
+        image.load()
+        return
+    # Given a name, Pillow maps an uncompressed file into memory, which scrambles a turned TIFF.
+    image.filename = ""
+    try:
+        image.load()
+    finally:
+        image.filename = name
+
+
+def _upright(image: Image.Image, ours: bool) -> Image.Image:
+    """`ImageOps.exif_transpose` also writes every tag again, and fails on a mistyped one."""
+    _load(image)  # This turns a TIFF, and removes its tag.
+    if (turn := _TURNS.get(_orientation(image))) is None:
+        return image if ours else image.copy()
+    turned = image.transpose(turn)
+    for key in _ORIENTATION_HOLDERS:
+        turned.info.pop(key, None)
+    if ours:
+        image.close()
+    return turned
+
+
 @_without_size_warning()
+@_with_large_text()
 def _decode(image: Image.Image, ours: bool) -> Image.Image:
     try:
-        if not ours:
-            return _to_rgb(ImageOps.exif_transpose(image))
-        ImageOps.exif_transpose(image, in_place=True)
-        return _to_rgb(image)
+        return _to_rgb(_upright(image, ours))
     except Exception as error:  # As above, for damaged pixel data.
         raise UnreadablePhotoError(f"damaged or cut off ({error}). Replace the file.") from None
 
@@ -145,7 +214,8 @@ def shrink_photo(
     if isinstance(photo, Image.Image):
         return shrink(_decode(photo, ours=False))
     with open_header(photo) as image:
-        if at_least:
+        # For HEIC, a draft is the embedded thumbnail, which an editor may have left as it was.
+        if at_least and image.format in ("JPEG", "MPO"):
             image.draft(None, (at_least, at_least))
         with _ONE_HUGE_PHOTO if image.width * image.height > _HUGE_PIXELS else nullcontext():
             return shrink(_decode(image, ours=True))
@@ -159,10 +229,13 @@ def open_photo(photo: Photo, at_least: int | None = None) -> Image.Image:
     return shrink_photo(photo, at_least, lambda image: image)
 
 
+@_with_large_text()
 def upright_size(photo: str | os.PathLike[str]) -> tuple[int, int]:
     """Return (width, height) after EXIF rotation."""
     with open_header(photo) as image:
-        turned = image.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8)
+        # Pillow gives a TIFF's size with its own tag applied.
+        applied = getattr(image, "tag_v2", {}).get(_ORIENTATION_TAG) in (5, 6, 7, 8)
+        turned = not applied and _orientation(image) in (5, 6, 7, 8)
         return (image.height, image.width) if turned else image.size
 
 
