@@ -2,7 +2,10 @@
 
 import gzip
 import re
-from collections.abc import Mapping, Sequence
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,8 @@ from pairsight.core.errors import InputError, first_line, import_extra
 from pairsight.core.vocabulary import to_words
 
 _FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
-_FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz")
+_FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz", ".zip")
+_NUMBER = re.compile(rb"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _FUNCTION_WORDS = {"a", "and", "of", "to"}  # word2vec has no vectors for these.
 
 
@@ -31,27 +35,59 @@ def _parts(phrase: str) -> list[str]:
     return [part for part in re.split(r"[\s/-]+", phrase) if part]
 
 
-def _open(path: Path) -> Any:
-    return gzip.open(path) if path.suffix == ".gz" else path.open("rb")
+def _archive_of(path: Path) -> Path | None:
+    """Return the zip file that a path names, or leads into."""
+    return next((p for p in (path, *path.parents) if p.suffix == ".zip" and p.is_file()), None)
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    if (archive := _archive_of(path)) is None:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            yield file
+        return
+    with zipfile.ZipFile(archive) as zipped:
+        names = [n for n in zipped.namelist() if n.endswith((".txt", ".vec")) and "/._" not in n]
+        meant = [name for name in names if path in (archive, archive / name)]
+        if not names or ".bin" in path.suffixes:
+            raise InputError(f"{archive}: only text vectors are read from a zip file. Unpack it.")
+        if len(meant) != 1:
+            raise InputError(
+                f"{archive}: holds {', '.join(names[:10])}. Name one, as in {archive / names[-1]}."
+            )
+        with zipped.open(meant[0]) as member:
+            yield member
+
+
+def _numbers_at_the_end(line: bytes) -> int:
+    fields = line.split()[:0:-1]
+    return next((i for i, field in enumerate(fields) if not _NUMBER.fullmatch(field)), len(fields))
 
 
 def _read_text_vectors(path: Path, wanted: set[str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     encoded = {word.encode() for word in wanted}
+    starts = encoded | {word.split(b"_")[0] for word in encoded}
     with _open(path) as file:
-        for line in file:
-            word, *rest = line.removeprefix(b"\xef\xbb\xbf").split(None, 1) or [b""]
-            # A first line of two numbers is a header, not a word.
-            if word in encoded and rest and len(values := rest[0].split()) > 1:
-                found.setdefault(word.decode(), np.array(values, dtype=np.float32))
-    if len({len(vector) for vector in found.values()}) > 1:
-        raise ValueError("its vectors differ in length")
+        top = [line.removeprefix(b"\xef\xbb\xbf") for line in islice(file, 20)]
+        # A first line of two numbers is a header, not a word.
+        width = min((n for n in map(_numbers_at_the_end, top) if n > 1), default=0)
+        if not width:
+            raise ValueError("its lines are not words followed by numbers")
+        for line in chain(top, file):
+            if (line.split(None, 1) or [b""])[0] not in starts or len(fields := line.split()) < 3:
+                continue
+            if len(fields) <= width:
+                raise ValueError("its vectors differ in length")
+            # A token may have spaces in it, so the numbers are counted from the end.
+            if (word := b"_".join(fields[:-width])) in encoded:
+                found.setdefault(word.decode(), np.array(fields[-width:], dtype=np.float32))
     return found
 
 
 def _read_file(path: Path, wanted: set[str]) -> Mapping[str, Any]:
     try:
-        if ".bin" not in path.suffixes:
+        if ".bin" not in path.suffixes or _archive_of(path):
             return _read_text_vectors(path, wanted)
         models = import_extra("gensim.models", "words")
         with _open(path) as file:
@@ -61,7 +97,7 @@ def _read_file(path: Path, wanted: set[str]) -> Mapping[str, Any]:
         return models.KeyedVectors.load_word2vec_format(str(path), binary=True)
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, AssertionError, NotImplementedError) as error:
+    except Exception as error:  # gensim and the zip, gzip and zlib modules each have their types.
         raise InputError(
             f"{path}: cannot be read as word vectors ({first_line(error)}). "
             "Give a word2vec, fastText or GloVe file as it was published."
@@ -109,7 +145,7 @@ def word_vectors(sources: Sequence[str], phrases: Sequence[str]) -> Tensor:
     blocks = []
     for source in sources:
         path = Path(source).expanduser()
-        if path.is_file():
+        if path.is_file() or _archive_of(path):
             blocks.append(_from_file(path, phrases))
         elif path.suffix in _FILE_SUFFIXES:
             raise InputError(f"{source}: no such word vector file. Correct text.words.")
