@@ -27,6 +27,8 @@ PLACES = {
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         name = self.path.lstrip("/")
+        if name not in self.server.files:
+            return self.send_error(404)
         body, faults = self.server.files[name], self.server.faults
         fault = faults.pop(0) if faults and name.endswith(".zip") else None
         if isinstance(fault, tuple):
@@ -86,6 +88,14 @@ def test_download_retries_and_lays_out(name, mirror, tmp_path, command):
     records = read_data(tmp_path / "out/data").records
     assert sum(Path(record.path).is_file() for record in records) == 14
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["data"]
+
+
+@pytest.mark.parametrize("name", ["cgqa.zip", "cgqa-updated.zip"])
+def test_a_mirror_may_have_either_name_of_c_gqa(name, mirror, tmp_path):
+    server = mirror("c-gqa")
+    server.files = {name: server.files["cgqa.zip"]}
+    download.download("c-gqa", tmp_path / "data", server.url)
+    assert len(read_data(tmp_path / "data").records) == 14
 
 
 def tar_with(name, kind=tarfile.REGTYPE):
