@@ -4,18 +4,13 @@ import shutil
 import pytest
 import torch
 from PIL import Image
+from shapes import touch
 from toy_data import write_benchmark
 
 from pairsight import InputError
 from pairsight.data.benchmark import METADATA, SPLIT_FOLDER
 from pairsight.data.sources import read_data
 from pairsight.data.verification import verify
-
-
-def touch(root, *names):
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
 
 
 @pytest.mark.parametrize("mark", ["_", " ", "/"])
@@ -45,7 +40,7 @@ def test_a_folders_label_table_wins_over_folder_names(tmp_path):
 
 
 def test_folder_names_that_could_be_read_two_ways_are_problems(tmp_path):
-    touch(tmp_path, "dark red_rain coat/a.jpg", "dark_red_hat/a.jpg", "loose.jpg")
+    touch(tmp_path, "dark red_rain coat/a.jpg", "pale_blue_hat/a.jpg", "loose.jpg")
     data = read_data(tmp_path)
     assert [record.pair for record in data.records] == [("dark red", "rain coat")]
     assert [problem.kind for problem in data.problems] == ["unlabelled folder"] * 2

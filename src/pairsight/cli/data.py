@@ -26,6 +26,7 @@ def check(
     """Count the data and list its problems. Exits with 2 on unusable rows or too many pairs."""
     from pairsight.data.dataset import DataSettings, Problem, list_problems
     from pairsight.data.held_pairs import OBJECT, concepts_of
+    from pairsight.data.overview import count_labels, describe_reading, split_source
     from pairsight.data.sources import read_data
     from pairsight.data.split_summary import describe_split, split_counts
     from pairsight.data.splits import ensure_split
@@ -60,14 +61,25 @@ def check(
         "objects": objects,
         "pairs": len(pairs),
     }
+    shown = usable if usable.records else listed
     for note in listed.notes:
         say(note)
     if as_json:
-        details = {"splits": split_counts(listed), "problems": list(map(asdict, problems))}
+        attributes, objects_read = count_labels(shown)
+        details = {
+            "labels": {"attributes": attributes, "objects": objects_read},
+            "split_source": split_source(listed),
+            "splits": split_counts(listed),
+            "problems": list(map(asdict, problems)),
+        }
         print_json({**counts, "usable_images": len(usable.records), **details})
     else:
-        print(", ".join(f"{count:,} {name}" for name, count in counts.items()) + ".")
-        for line in describe_split(listed) if listed.part("train") else []:
+        counts["images"] = len(usable.records)
+        headline = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        print(headline + (f", and {unusable:,} rows that cannot be used." if unusable else "."))
+        for line in describe_reading(shown) if shown.records else []:
+            print(printable(line))
+        for line in describe_split(shown) if shown.part("train") else []:
             print(printable(line))
         print(printable(f"Problems:\n{list_problems(problems)}") if problems else "No problems.")
     if unusable:

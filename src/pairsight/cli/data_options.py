@@ -12,6 +12,10 @@ Command = Callable[..., None]
 Given = dict[str, Any]
 """The `[data]` settings that the user gave. The rest keep the recipe's or the run's values."""
 
+Encoding = Annotated[
+    str | None, Option(help="The encoding of tables and lists, if it cannot be detected.")
+]
+
 _OPTIONS = {
     "image_column": Annotated[str | None, Option(help="The column of image paths or ids.")],
     "attribute_column": Annotated[
@@ -33,13 +37,25 @@ _OPTIONS = {
         str | None,
         Option(help="Rows that share this column's value stay on one side of the split."),
     ],
+    "split_column": Annotated[
+        str | None, Option(help="The column of train, val and test, or a flag for one of them.")
+    ],
+    "new_split": Annotated[bool | None, Option(help="Drop a split that the data has.")],
+    "folders": Annotated[
+        str | None,
+        Option(metavar="PATTERN", help="What the folders' names are, such as object/attribute."),
+    ],
+    "sample": Annotated[
+        int | None, Option(min=1, metavar="N", help="Use a seeded sample of this many images.")
+    ],
+    "sample_seed": Annotated[
+        int | None, Option(min=0, metavar="N", help="Chooses the sample. By default, 0.")
+    ],
     "images": Annotated[
         str | None,
         Option(metavar="DIR", help="Where image paths start. By default, beside the table."),
     ],
-    "encoding": Annotated[
-        str | None, Option(help="The table's encoding, if it cannot be detected.")
-    ],
+    "encoding": Encoding,
     "skip_unusable": Annotated[
         bool | None,
         Option(
@@ -80,5 +96,5 @@ def _adding(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
 
 for_splitting = _adding()
 for_checking = _adding(without=("skip_unusable",))
-for_evaluating = _adding(without=("group_column", "unlisted"))
+for_evaluating = _adding(without=("group_column", "unlisted", "sample", "sample_seed"))
 for_photos = _adding(without=tuple(_OPTIONS.keys() - {"image_column", "images", "encoding"}))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pairsight.core.errors import InputError, first_line
+from pairsight.core.photos import LFS_CAUSE, LFS_START
 from pairsight.core.vocabulary import NamedPair
 from pairsight.data.dataset import SPLITS, Dataset, Problem, Record
 from pairsight.data.text_files import read_text
@@ -53,6 +54,9 @@ def _read_metadata(path: Path) -> list[dict[str, Any]]:
     try:
         entries = torch.load(path, weights_only=True)
     except Exception as error:  # Damaged pickles surface as many types.
+        with path.open("rb") as file:
+            if file.read(len(LFS_START)) == LFS_START:
+                raise InputError(f"{path}: {LFS_CAUSE}") from error
         cause = (
             "it holds more than plain data" if "Weights only" in str(error) else first_line(error)
         )
@@ -72,8 +76,14 @@ def _locate(entry: dict[str, Any], roots: list[str]) -> str:
     names = [os.path.join(spelling, name) for spelling in spellings]
     if "_image" in entry:
         names.append(str(entry["_image"]))
-    options = (os.path.join(root, name) for root in roots for name in names)
-    return next(filter(os.path.isfile, options), os.path.join(roots[0], names[0]))
+    options = [(root, name) for root in roots for name in names]
+    # An image that is missing is named in the layout that the folder has.
+    for depth in (None, -1, 1):
+        for root, name in options:
+            place = os.path.join(root, *name.split("/")[:depth])
+            if os.path.isfile(place) if depth is None else os.path.isdir(place):
+                return os.path.join(root, name)
+    return os.path.join(*options[0])
 
 
 def read_benchmark(folder: Path, images: Path | None = None) -> Dataset:
@@ -114,4 +124,4 @@ def read_benchmark(folder: Path, images: Path | None = None) -> Dataset:
             "compare with recent papers'. `pairsight data download c-gqa` gets the 413 x 674 one."
         )
         problems.insert(0, Problem("old C-GQA", message, unusable=0))
-    return Dataset(str(folder), records, problems, notes, listed)
+    return Dataset(str(folder), records, problems, notes, listed, split_origin="the benchmark")

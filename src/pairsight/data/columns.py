@@ -15,16 +15,19 @@ _NAMES = {
         "images photo picture pic photopath photofile",
         "imageid id",
         "sku productid",
+        "imageurl imageurls imagesrc imagelink imgurl photourl photos pictures files url",
     ),
     "attribute": (
         "attribute",
         "attr attributes attributename state adjective",
         "colour color basecolour basecolor material pattern condition defect disease finish",
+        "colours colors materials patterns conditions defects diseases",
     ),
     "object": (
         "object",
         "obj objects objectname noun",
         "category class type item product producttype articletype garment part crop shape",
+        "categories classes productcategory",
     ),
     "split": ("split", "subset partition"),
     "group": (),
@@ -42,7 +45,8 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", label_key(name)) or name.strip()
 
 
-def _matches(header: list[str], role: str, chosen: str | None) -> list[int]:
+def matching_columns(header: list[str], role: str, chosen: str | None) -> list[int]:
+    """Return the columns that have the chosen name or, without one, the role's likeliest."""
     if chosen in header:
         return [position for position, name in enumerate(header) if name == chosen]
     keys = [column_key(name) for name in header]
@@ -54,7 +58,7 @@ def _matches(header: list[str], role: str, chosen: str | None) -> list[int]:
 
 def header_score(chosen: Chosen) -> HeaderScore:
     """Return a function that counts the roles which a row names."""
-    return lambda row: sum(bool(_matches(row, role, name)) for role, name in chosen.items())
+    return lambda row: sum(bool(matching_columns(row, role, name)) for role, name in chosen.items())
 
 
 def find_columns(table: Table, chosen: Chosen, optional: tuple[str, ...] = ()) -> dict[str, int]:
@@ -65,14 +69,14 @@ def find_columns(table: Table, chosen: Chosen, optional: tuple[str, ...] = ()) -
         # The group may be any column, but no other column has two roles.
         taken = {position for other, position in columns.items() if "group" not in (role, other)}
         header = ["" if i in taken else cell for i, cell in enumerate(table.header)]
-        found = _matches(header, role, name)
+        found = matching_columns(header, role, name)
         if len(found) == 1:
             columns[role] = found[0]
             if name is None and column_key(header[found[0]]) != role:
                 table.notes.append(f"{table.name}: the {role} column is {header[found[0]]!r}.")
         elif found:
             names = " and ".join(repr(header[position]) for position in found)
-            remedy = "Rename one" + ("" if role == "split" else f", or choose with --{kind}-column")
+            remedy = f"Rename one, or choose with --{kind}-column"
             remedy += ", which can be repeated" * (role == "attribute" and name is None)
             raise InputError(f"{table.name}: {names} could each be the {kind} column. {remedy}.")
         elif name or role not in optional:

@@ -1,6 +1,6 @@
 """Labelled images, whatever they were read from."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
@@ -32,6 +32,14 @@ class DataSettings(Settings):
     partial: Annotated[bool, Fact.NEEDS_ITS_TABLE] = False
     """Learn from rows with blank labels too."""
     group_column: str | None = None
+    split_column: Annotated[str | None, Fact.NEEDS_ITS_TABLE] = None
+    new_split: Annotated[bool, Fact.NEEDS_ITS_TABLE, Fact.FREE_ON_RESUME] = False
+    """Drop a given split. A run is resumed only on the same sides, however they come about."""
+    folders: Annotated[str | None, Fact.NEEDS_ITS_TABLE, Fact.NAMES_A_COLUMN] = None
+    """What the levels of labelled folders are, such as "object/attribute"."""
+    sample: Annotated[int | None, Fact.NEEDS_ITS_TABLE] = Field(default=None, ge=1)
+    """Use only this many images."""
+    sample_seed: Annotated[int, Fact.NEEDS_ITS_TABLE] = Field(default=0, ge=0)
     images: Annotated[str | None, Fact.FREE_ON_RESUME] = None
     """The folder that a table's image paths start from. By default, the table's."""
     encoding: str | None = None
@@ -125,6 +133,10 @@ class Dataset:
     listed_pairs: dict[str, list[NamedPair]] | None = None
     """A benchmark's pair list for each split."""
     layout: Layout = field(default_factory=Layout)
+    split_origin: str = ""
+    """Where the records' sides, if any, were read from."""
+    tables: tuple[str, ...] = ()
+    """The files in a folder that the labels were read from."""
 
     def part(self, split: str) -> list[Record]:
         """Return one split's records."""
@@ -197,9 +209,17 @@ def encode_labels(records: Sequence[Record], vocabulary: Vocabulary, column: int
 
 
 def list_problems(problems: list[Problem], limit: int = 20) -> str:
-    """List the first problems in full, and count the rest by kind."""
-    lines = [f"  {problem.message}" for problem in problems[:limit]]
-    if rest := Counter(problem.kind for problem in problems[limit:]):
-        counts = ", ".join(f"{count:,} {kind}" for kind, count in rest.items())
-        lines.append(f"  and more: {counts}. `pairsight data check DATA --json` lists them all.")
+    """List about `limit` problems under their kinds, so that a common kind hides no other."""
+    kinds: dict[str, list[Problem]] = defaultdict(list)
+    for problem in problems:
+        kinds[problem.kind].append(problem)
+    lines, shown = [], max(limit // max(len(kinds), 1), 3)
+    for kind, own in kinds.items():
+        rows = sum(problem.unusable for problem in own)
+        lines.append(f"  {kind} ({rows or len(own):,} {'unusable' if rows else 'to check'}):")
+        lines += [f"    {problem.message}" for problem in own[:shown]]
+        if rest := len(own[shown:]):
+            lines.append(
+                f"    and {rest:,} more. `pairsight data check DATA --json` lists them all."
+            )
     return "\n".join(lines)

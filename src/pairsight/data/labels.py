@@ -4,29 +4,19 @@ import difflib
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from decimal import Decimal
 
 from pairsight.core.layout import MAX_VALUES_IN_A_CELL, Column, Layout
-from pairsight.core.vocabulary import label_key, tidy
+from pairsight.core.vocabulary import label_key, tidy, to_words
 from pairsight.data.cells import is_blank as is_blank
-from pairsight.data.cells import read_lists, read_single_values
-from pairsight.data.dataset import UNUSED, Dataset, Problem, Record
+from pairsight.data.cells import quoted_items, read_lists, read_single_values
+from pairsight.data.dataset import Dataset, Problem, Record
+from pairsight.data.sides import split_name as split_name
 
 MAX_LABEL_LENGTH = 200
 _RARE = 2
-_SPLIT_NAMES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    UNUSED: UNUSED,
-}
-
-
-def split_name(cell: str) -> str | None:
-    """Return our name for a split, or None if the cell names none."""
-    return _SPLIT_NAMES.get(label_key(cell))
 
 
 def group_key(cell: str) -> str | None:
@@ -53,16 +43,40 @@ def _likely_typos(kind: str, names: Iterable[str]) -> list[Problem]:
     ]
 
 
+def _words(name: str) -> str:
+    return to_words(label_key(name))
+
+
+def _made_of(name: str, known: Container[str]) -> bool:
+    """Whether a name has several words, each of which is a label by itself."""
+    return len(words := name.split()) > 1 and all(_words(word) in known for word in words)
+
+
+def _likely_lists(column: Column, names: Iterable[str]) -> list[Problem]:
+    counts = Counter(names)
+    known = set(map(_words, counts))
+    return [
+        Problem(
+            "likely list",
+            f"The attribute {name!r} has {count:,} row(s), and each of its words is an attribute "
+            f"too. If it stands for several, {_list_remedy(column)}.",
+            unusable=0,
+        )
+        for name, count in counts.items()
+        if not column.several and _made_of(name, known)
+    ]
+
+
 def _usual_spellings(counts: Counter[str], notes: list[str]) -> dict[str, str]:
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for name, count in counts.items():
-        spellings[label_key(name)][tidy(name)] += count
+        spellings[_words(name)][tidy(name)] += count
     # Of equally common spellings the last in sorted order wins, which is the lower-case one.
     usual = {key: max((n, s) for s, n in found.items())[1] for key, found in spellings.items()}
     for key, found in spellings.items():
         if others := sorted(set(found) - {usual[key]}):
             notes.append(f"Reading {', '.join(map(repr, others))} as {usual[key]!r}.")
-    return {name: usual[label_key(name)] for name in counts}
+    return {name: usual[_words(name)] for name in counts}
 
 
 def _read_column(
@@ -71,6 +85,12 @@ def _read_column(
     """Give each distinct cell its sorted values, in their usual spellings."""
     counts = Counter(cells)
     read = (read_lists if several else read_single_values)(counts.keys())
+    if several and all(len(values) < 2 for values in read.values()):
+        # Nothing else divides this column's lists, so spaces do.
+        known = {_words(value) for values in read.values() for value in values}
+        spaced = [cell for cell in read if not quoted_items(cell) and _made_of(cell, known)]
+        read |= {cell: cell.split() for cell in spaced}
+        notes += [f"Reading cells such as {cell!r} as several values." for cell in spaced[:1]]
     names: Counter[str] = Counter()
     for cell, values in read.items():
         if several or len(values) == 1:
@@ -172,7 +192,8 @@ def clean_labels(data: Dataset, partial: bool = False) -> Dataset:
             repeats += len(rows) - 1
     for place, column in enumerate(layout.columns):
         kind = "attribute" if len(layout.columns) == 1 else f"{column.name} value"
-        problems += _likely_typos(kind, (value for r in records for value in r.values[place]))
+        values = [value for record in records for value in record.values[place]]
+        problems += _likely_typos(kind, values) + _likely_lists(column, values)
     problems += _likely_typos("object", (record.object for record in records if record.object))
     if repeats:
         notes.append(f"{repeats:,} rows repeat an earlier row's image, which counts once.")

@@ -11,24 +11,24 @@ from pairsight.core.console import say
 from pairsight.core.errors import InputError, suggestion
 from pairsight.core.vocabulary import Indices, Vocabulary, label_key, tidy
 from pairsight.data.columns import find_columns, header_score
+from pairsight.data.dataset import DataSettings
+from pairsight.data.pair_tables import PAIR_COLUMNS, pairs_in_table, table_of_pairs
 from pairsight.data.tables import from_inert, read_table
 from pairsight.data.text_files import read_text
 
-_PAIR_COLUMNS = {"attribute": None, "object": None}
 
-
-def _lines(path: Path) -> list[tuple[int, str]]:
-    lines = enumerate(read_text(path).text.splitlines(), 1)
+def _lines(path: Path, encoding: str | None) -> list[tuple[int, str]]:
+    lines = enumerate(read_text(path, encoding).text.splitlines(), 1)
     filled = [(number, line.strip()) for number, line in lines if line.strip(" \t,;")]
     if not filled:
         raise InputError(f"{path}: is empty. Write one entry on each line.")
     return filled
 
 
-def read_names(path: Path) -> list[str]:
+def read_names(path: Path, encoding: str | None = None) -> list[str]:
     """Read one name per line. A repeated name counts once."""
     names: dict[str, str] = {}
-    for _, line in _lines(path):
+    for _, line in _lines(path, encoding):
         names.setdefault(label_key(line), tidy(line))
     return list(names.values())
 
@@ -45,28 +45,11 @@ def readings(text: str, vocabulary: Vocabulary) -> set[tuple[int, int]]:
     return {(a, o) for a, o in found if a is not None and o is not None}
 
 
-def _pairs_in_table(path: Path, vocabulary: Vocabulary) -> list[tuple[int, int]] | None:
-    score = header_score(_PAIR_COLUMNS)
-    table = read_table(path, score)
-    if score(table.header) < 2 and path.suffix.lower() != ".xlsx":
-        return None
-    columns, pairs = find_columns(table, _PAIR_COLUMNS), []
-    for number, row in table.rows:
-        try:
-            attribute, object_ = (
-                vocabulary.index(k, from_inert(row[i])) for k, i in columns.items()
-            )
-        except InputError as error:
-            raise InputError(f"{path}, row {number}: {error}") from None
-        pairs.append((attribute, object_))
-    if not pairs:
-        raise InputError(f"{path}: has a header but no pairs. Add a row for each pair.")
-    return pairs
-
-
-def _pairs_in_lines(path: Path, vocabulary: Vocabulary) -> list[tuple[int, int]]:
+def _pairs_in_lines(
+    path: Path, vocabulary: Vocabulary, encoding: str | None
+) -> list[tuple[int, int]]:
     pairs: list[tuple[int, int]] = []
-    for number, line in _lines(path):
+    for number, line in _lines(path, encoding):
         found = readings(line, vocabulary) or readings(line.rstrip(",;"), vocabulary)
         if len(found) != 1:
             known = (" ".join(vocabulary.names(pair)) for pair in vocabulary.seen[:5000])
@@ -79,23 +62,25 @@ def _pairs_in_lines(path: Path, vocabulary: Vocabulary) -> list[tuple[int, int]]
     return pairs
 
 
-def read_pairs(path: Path, vocabulary: Vocabulary) -> Indices:
-    """Read a table with attribute and object columns, or one pair per line with no header."""
-    pairs = _pairs_in_table(path, vocabulary) or _pairs_in_lines(path, vocabulary)
-    return vocabulary.union(vocabulary.encode(map(vocabulary.names, pairs)))
+def read_pairs(path: Path, vocabulary: Vocabulary, settings: DataSettings | None = None) -> Indices:
+    """Read a table or a catalogue with attribute and object columns, or one pair per line."""
+    settings = settings or DataSettings()
+    if labelled := table_of_pairs(path, vocabulary, settings):
+        pairs = pairs_in_table(labelled, vocabulary)
+    else:
+        pairs = _pairs_in_lines(path, vocabulary, settings.encoding)
+    return vocabulary.union(vocabulary.encode(map(vocabulary.names, set(pairs))))
 
 
 def read_pair_scores(path: Path, vocabulary: Vocabulary) -> NDArray[np.float32]:
     """Read a score for pairs of the open world. A pair that is not listed gets the lowest."""
-    chosen = {**_PAIR_COLUMNS, "score": None}
+    chosen = {**PAIR_COLUMNS, "score": None}
     table = read_table(path, header_score(chosen))
     columns = find_columns(table, chosen)
     scores = np.full((len(vocabulary.attributes), len(vocabulary.objects)), np.nan, np.float32)
     unknown = 0
     for number, row in table.rows:
-        attribute, object_ = (
-            vocabulary.find(k, from_inert(row[columns[k]])) for k in _PAIR_COLUMNS
-        )
+        attribute, object_ = (vocabulary.find(k, from_inert(row[columns[k]])) for k in PAIR_COLUMNS)
         text = row[columns["score"]].strip()
         overflows = any(cell.strip() for cell in row[len(table.header) :])
         if overflows or not re.fullmatch(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d\d?)?", text):
@@ -113,10 +98,12 @@ def read_pair_scores(path: Path, vocabulary: Vocabulary) -> NDArray[np.float32]:
     return np.nan_to_num(scores, nan=float(np.nanmin(scores))).ravel()
 
 
-def read_other_names(path: Path, vocabulary: Vocabulary) -> dict[str, list[str]]:
+def read_other_names(
+    path: Path, vocabulary: Vocabulary, encoding: str | None = None
+) -> dict[str, list[str]]:
     """Read a table with the columns label and name, which has a row for each name of a label."""
     chosen = {"label": "label", "name": "name"}
-    table = read_table(path, header_score(chosen))
+    table = read_table(path, header_score(chosen), encoding)
     if header_score(chosen)(table.header) < len(chosen):
         raise InputError(f"{path}: needs the columns label and name. Add that header row.")
     columns = find_columns(table, chosen)

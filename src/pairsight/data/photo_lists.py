@@ -9,7 +9,7 @@ from pairsight.core.console import say
 from pairsight.core.errors import InputError
 from pairsight.data.columns import find_columns, header_score
 from pairsight.data.dataset import DataSettings
-from pairsight.data.image_files import AmbiguousImageError, ImageLocator, image_paths
+from pairsight.data.image_files import ImageLocator, image_paths
 from pairsight.data.tables import TABLE_SUFFIXES, Table, from_inert, read_table
 
 
@@ -59,18 +59,22 @@ class PhotoList:
     def _rows(
         table: Table, image: int, names: dict[int, str], locator: ImageLocator
     ) -> Iterator[ListedPhoto]:
-        for number, row in table.rows:
-            cell, columns = from_inert(row[image]), {name: row[i] for i, name in names.items()}
-            path, error = "", None
-            try:
-                path = locator.locate(cell)
-            except AmbiguousImageError as ambiguity:
-                error = f"row {number}: {ambiguity}"
-            if not cell.strip():
-                error = f"row {number} of {table.name} names no image. Fill it in or delete it."
-            elif any(extra.strip() for extra in row[len(table.header) :]):
-                error = f"row {number} has more cells than the header. Quote cells with separators."
-            yield ListedPhoto("" if error else path, cell.strip(), columns, error)
+        rows = [(n, row, locator.photos_in(from_inert(row[image]))) for n, row in table.rows]
+        located = locator.locate_all(photo for _, _, photos in rows for photo in photos)
+        for note in locator.notes:
+            say(note)
+        for number, row, photos in rows:
+            columns = {name: row[i] for i, name in names.items()}
+            for cell in photos:
+                path = located[cell]
+                error = None if isinstance(path, str) else f"row {number}: {path}"
+                if not cell.strip():
+                    error = f"row {number} of {table.name} names no image. Fill it in or delete it."
+                elif any(extra.strip() for extra in row[len(table.header) :]):
+                    error = (
+                        f"row {number} has more cells than the header. Quote cells with separators."
+                    )
+                yield ListedPhoto("" if error else str(path), cell.strip(), columns, error)
 
     def __iter__(self) -> Iterator[ListedPhoto]:
         for stream in self._streams:

@@ -9,6 +9,7 @@ from pairsight.core.errors import InputError
 from pairsight.core.outputs import SPLIT, check_output
 from pairsight.data.dataset import Dataset, DataSettings, list_problems
 from pairsight.data.label_tables import write_label_table
+from pairsight.data.overview import describe_reading
 from pairsight.data.sources import Source, read_data
 from pairsight.data.split_summary import describe_split
 from pairsight.data.splits import ensure_split
@@ -23,7 +24,7 @@ def prepare_data(
 ) -> Dataset:
     """Read, verify and split the data, telling the user what was found and what was held out."""
     data, sketches = verifier(read_data(source, settings))
-    for line in data.require_usable(settings.skip_unusable):
+    for line in data.require_usable(settings.skip_unusable) + describe_reading(data):
         say(line)
     data = ensure_split(replace(data, notes=[]), settings, seed)
     for line in data.notes + describe_split(data):
@@ -44,14 +45,14 @@ def write_split(
     check_output(out, SPLIT, [source])
     if out.resolve().exists() and not overwrite:
         raise InputError(f"{out}: already exists. Choose another --out, or pass --overwrite.")
-    if out.suffix.lower() in (".xlsx", ".tsv", ".json", ".jsonl"):
+    if out.suffix.lower() in (".xlsx", ".tsv", ".json", ".jsonl", ".parquet"):
         raise InputError(
             f"{out}: the split is written as CSV. Give --out a name that ends in .csv."
         )
 
     def verifier(data: Dataset) -> Verified:
         # Only reading a folder shows which table in it is the input.
-        check_output(out, SPLIT, [data.source])
+        check_output(out, SPLIT, [data.source, *data.tables])
         return verify(data)
 
     data = prepare_data(source, settings, seed, verifier)

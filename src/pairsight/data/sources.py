@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pairsight.core.errors import InputError
 from pairsight.data.benchmark import is_benchmark, read_benchmark
-from pairsight.data.columns import header_score
+from pairsight.data.companions import group_copies
 from pairsight.data.dataset import Dataset, DataSettings
-from pairsight.data.folders import read_folders
-from pairsight.data.image_files import is_image_name, is_stray
-from pairsight.data.label_tables import chosen_columns, read_label_table
-from pairsight.data.tables import TABLE_SUFFIXES, read_table, table_from_records
+from pairsight.data.folder_tables import open_label_table, other_sides, tables_or_folders
+from pairsight.data.folders import Tree, read_tree
+from pairsight.data.given_splits import kept_or_dropped
+from pairsight.data.image_files import dead_link, is_image_name
+from pairsight.data.label_columns import chosen_columns
+from pairsight.data.label_tables import read_label_table
+from pairsight.data.sampling import take_sample
+from pairsight.data.tables import table_from_records
 
 Source = str | os.PathLike[str] | Iterable[Any]
 """A path, a data frame, or records: dictionaries or (image, attribute, object[, split]) tuples."""
@@ -37,47 +40,55 @@ def _read_records(source: Any, settings: DataSettings) -> Dataset:
     return read_label_table(table, Path.cwd(), settings)
 
 
-def _has_labels(path: Path, settings: DataSettings) -> bool:
-    score = header_score(
-        {role: chosen_columns(settings)[role] for role in ("image", "attribute", "object")}
-    )
-    return score(read_table(path, score, settings.encoding).header) == 3
+def _refuse_columns(folder: Path, settings: DataSettings) -> None:
+    named = [f"{role}-column" for role, column in chosen_columns(settings).items() if column]
+    if named := ["several"] * bool(settings.several) + named:
+        raise InputError(f"{folder}: is a folder, so --{named[0]} does not apply. Give a table.")
 
 
 def _read_folder(folder: Path, settings: DataSettings) -> Dataset:
     if is_benchmark(folder):
+        _refuse_columns(folder, settings)
         images = Path(settings.images).expanduser().absolute() if settings.images else None
-        data = read_benchmark(folder, images)
-    else:
-        data = read_folders(folder)
-        suffixes = set(TABLE_SUFFIXES) - {".txt", ".json"}
-        tables = [
-            p for p in folder.iterdir() if p.suffix.lower() in suffixes and not is_stray(p.name)
-        ]
-        if len(tables) == 1 and (len(data.all_pairs()) < 2 or _has_labels(tables[0], settings)):
-            data = read_data(tables[0], settings)
-            return replace(data, notes=[f"Reading the labels from {tables[0]}.", *data.notes])
-    named = [f"{role}-column" for role, column in chosen_columns(settings).items() if column]
-    if named := ["several"] * bool(settings.several) + named:
-        raise InputError(f"{folder}: is a folder, so --{named[0]} does not apply. Give a table.")
+        return read_benchmark(folder, images)
+    tree = Tree.of(folder)
+    data = read_tree(tree, settings)
+    if not settings.folders:
+        data = tables_or_folders(tree, data, settings)
+    if not data.tables:
+        _refuse_columns(folder, settings)
+    return data
+
+
+def _read_source(source: Source, settings: DataSettings) -> Dataset:
+    path = None
+    if isinstance(source, str | os.PathLike):
+        path = Path(os.path.abspath(os.path.expanduser(source)))
+    if path and (not os.path.exists(path) or (is_image_name(path.name) and not path.is_dir())):
+        cause = "is a single image" if os.path.exists(path) else "no such file or folder"
+        remedy = "Give a table of labels, a folder of labelled folders, or a benchmark folder."
+        raise InputError(f"{path}: {dead_link(path) or f'{cause}. {remedy}'}")
+    if settings.folders and not (path and path.is_dir() and not is_benchmark(path)):
+        raise InputError(
+            f"{path or 'The records'}: --folders applies only to labelled folders. Leave it out."
+        )
+    if path is None:
+        return _read_records(source, settings)
+    if path.is_dir():
+        return _read_folder(path, settings)
+    data = read_label_table(open_label_table(path, settings), path.parent, settings)
+    if others := other_sides(path):
+        data.notes.append(f"{others[0]} is not read. To keep that split, give the tables' folder.")
     return data
 
 
 def read_data(source: Source, settings: DataSettings | None = None) -> Dataset:
     """Read a benchmark folder, labelled folders, a table or records. No image is opened."""
     settings = settings or DataSettings()
-    if settings.images and not Path(settings.images).expanduser().is_dir():
-        raise InputError(f"{settings.images}: no such folder. Give --images the photos' folder.")
-    if not isinstance(source, str | os.PathLike):
-        return _read_records(source, settings)
-    path = Path(os.path.abspath(os.path.expanduser(source)))
-    if os.path.isdir(path):
-        return _read_folder(path, settings)
-    if not os.path.exists(path) or is_image_name(path.name):
-        cause = "is a single image" if os.path.exists(path) else "no such file or folder"
-        raise InputError(
-            f"{path}: {cause}. Give a table of labels, a folder of labelled folders, "
-            "or a benchmark folder."
-        )
-    table = read_table(path, header_score(chosen_columns(settings)), settings.encoding)
-    return read_label_table(table, path.parent, settings)
+    if settings.images and not (images := Path(settings.images).expanduser()).is_dir():
+        cause = dead_link(images) or "no such folder. Give --images the photos' folder."
+        raise InputError(f"{settings.images}: {cause}")
+    data = kept_or_dropped(_read_source(source, settings), settings.new_split)
+    if data.listed_pairs is None:
+        data = group_copies(data)
+    return take_sample(data, settings.sample, settings.sample_seed) if settings.sample else data

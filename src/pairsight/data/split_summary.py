@@ -71,7 +71,7 @@ def describe_split(data: Dataset) -> list[str]:
     if (val := counts.get("val")) and not val["unseen_images"]:
         lines.append(
             "Validation has no unseen pair, so predictions will favour seen pairs and no AUC can "
-            "be measured. To have whole pairs held out, remove the given split."
+            "be measured. To have whole pairs held out, pass --new-split."
         )
     elif val and not val["seen_images"]:
         lines.append(

@@ -93,6 +93,8 @@ def _hold_out(
                 f"{data.source}: no pair can be held out, because each of the {count} pairs is "
                 "the only one with its attribute or its object. Add photos so that some attribute "
                 "and some object each appear in two pairs, or mark some rows as val."
+                + " --new-split would use the test images too."
+                * ("test" not in sides)
             )
         order = random.permutation(len(units))
         result = _assign([units[i] for i in order], held_out, sides, settings.held_out_images)

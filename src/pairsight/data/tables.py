@@ -1,24 +1,27 @@
-"""Tables as people save them: CSV, TSV, xlsx and JSON Lines, reduced to a header and rows."""
+"""Tables as people save them: CSV, TSV, xlsx, JSON and Parquet, reduced to a header and rows."""
 
 import csv
 import io
-import json
 import math
 import re
 import threading
-import warnings
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pairsight.core.errors import InputError, first_line
+from pairsight.core.errors import InputError
 from pairsight.data.image_files import is_image_name
+from pairsight.data.record_files import flatten_tasks, json_records, parquet_records
+from pairsight.data.sides import find_sides
 from pairsight.data.text_files import MAX_FILE_BYTES, read_text
+from pairsight.data.workbooks import Sheet, read_sheets
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (
+    *(".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm"),
+    *(".jsonl", ".ndjson", ".json", ".parquet"),
+)
 MAX_ROWS = 2_000_000
 _HEADER_SEARCH_ROWS = 50
 _DELIMITERS = ",;\t|"
@@ -137,34 +140,34 @@ def _read_delimited(name: str, text: str, score: HeaderScore, notes: list[str]) 
     return _table(name, _delimited_rows(name, text, delimiter, strict=True), score, notes)
 
 
-def _read_workbook(path: Path, score: HeaderScore) -> Table:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > 2 * MAX_FILE_BYTES:
-                raise ValueError("it unpacks to more than the limit of 1 GB")
-        with warnings.catch_warnings(), path.open("rb") as file:
-            warnings.simplefilter("ignore")  # They concern styles and macros, which we do not read.
-            sheets = {}
-            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # Some programs store a wrong size, which would cut rows.
-                cells = (list(map(cell_text, row)) for row in sheet.iter_rows(values_only=True))
-                sheets[sheet.title] = list(_filled(enumerate(cells, 1)))
-    except Exception as error:  # openpyxl passes on its XML and zip libraries' types.
+def _joined_sides(path: Path, sheets: list[Sheet], score: HeaderScore) -> Table:
+    """Make one table, with a split column, of sheets that are named for the sides."""
+    sides = find_sides(sheet.title for sheet in sheets)
+    tables = {sheet.title: _table(str(path), sheet.rows, score, []) for sheet in sheets}
+    titles, header = ", ".join(map(repr, tables)), tables[sheets[0].title].header
+    if len(sides) < len(sheets) or any(table.header != header for table in tables.values()):
         raise InputError(
-            f"{path}: cannot be read as a workbook ({first_line(error)}). "
-            "Save it again as xlsx without a password, or as CSV."
-        ) from error
-    scores = {t: _best_header(rows[:_HEADER_SEARCH_ROWS], score)[0] for t, rows in sheets.items()}
-    best = [title for title, value in scores.items() if value == max(scores.values())]
-    if len(best) > 1 and scores[best[0]] > 0:
-        raise InputError(
-            f"{path}: the sheets {', '.join(map(repr, best))} all have such columns. "
+            f"{path}: the sheets {titles} all have such columns. "
             "Put the rows on one sheet, or save the one you want as CSV."
         )
-    notes = [f"{path}: reading the sheet {best[0]!r} only."] if len(sheets) > 1 else []
-    return _table(str(path), sheets[best[0]], score, notes)
+    rows = ((n, [sides[title][0], *row]) for title, t in tables.items() for n, row in t.rows)
+    return Table(str(path), ["sheet", *header], rows, [f"{path}: reading the sheets {titles}."])
+
+
+def _read_workbook(path: Path, score: HeaderScore) -> Table:
+    sheets = read_sheets(path, cell_text)
+    # Only a macro can show a very hidden sheet, so it is not what the user means.
+    sheets = [sheet for sheet in sheets if sheet.state != "veryHidden"] or sheets
+    merits = [
+        (_best_header(sheet.rows[:_HEADER_SEARCH_ROWS], score)[0], sheet.state == "visible")
+        for sheet in sheets
+    ]
+    best = [sheet for sheet, merit in zip(sheets, merits, strict=True) if merit == max(merits)]
+    if len(best) > 1 and max(merits)[0] > 0:
+        return _joined_sides(path, best, score)
+    kind = "sheet" if best[0].state == "visible" else "hidden sheet"
+    notes = [f"{path}: reading the {kind} {best[0].title!r} only."] if len(sheets) > 1 else []
+    return _table(str(path), best[0].rows, score, notes)
 
 
 def table_from_records(name: str, records: Iterable[tuple[int, Any]]) -> Table:
@@ -183,26 +186,6 @@ def table_from_records(name: str, records: Iterable[tuple[int, Any]]) -> Table:
     return Table(name, [str(key) for key in keys], _filled(rows))
 
 
-def _json_records(name: str, text: str) -> Iterator[tuple[int, Any]]:
-    decoder, position, line = json.JSONDecoder(), 0, 1
-    while True:
-        start = position
-        while position < len(text) and text[position] in " \t\r\n,":
-            position += 1
-        if position == len(text):
-            return
-        line += text.count("\n", start, position)
-        try:
-            value, end = decoder.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{name}: is not valid JSON ({error}). Write one object on each line."
-            ) from error
-        yield from enumerate(value, 1) if isinstance(value, list) else [(line, value)]
-        line += text.count("\n", position, end)
-        position = end
-
-
 def read_table(path: Path, score: HeaderScore, encoding: str | None = None) -> Table:
     """Read a table in whichever format its content shows."""
     try:
@@ -210,17 +193,20 @@ def read_table(path: Path, score: HeaderScore, encoding: str | None = None) -> T
             start = file.read(4)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    if start == b"\xd0\xcf\x11\xe0" or path.suffix.lower() in (".ods", ".numbers", ".parquet"):
+    if start == b"\xd0\xcf\x11\xe0" or path.suffix.lower() in (".ods", ".numbers"):
         raise InputError(
             f"{path}: this format (or a workbook with a password) is not read. "
             "Save it as xlsx or CSV."
         )
     if start == b"PK\x03\x04":
         return _read_workbook(path, score)
+    if start == b"PAR1":
+        return table_from_records(str(path), parquet_records(path))
     content = read_text(path, encoding)
     notes = [content.note] if content.note else []
     if content.text.lstrip()[:1] == "{" or "json" in path.suffix.lower():
-        table = table_from_records(str(path), _json_records(str(path), content.text))
+        records = islice(json_records(str(path), content.text), MAX_ROWS + 1)
+        table = table_from_records(str(path), flatten_tasks(records))
         table.notes += notes
         return table
     return _read_delimited(str(path), content.text, score, notes)

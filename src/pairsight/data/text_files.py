@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pairsight.core.errors import InputError
+from pairsight.core.photos import LFS_CAUSE, LFS_START
 
 MAX_FILE_BYTES = 500_000_000
 _MARKS = (
@@ -41,9 +42,12 @@ def read_bytes(path: Path) -> bytes:
                 f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB. "
                 "Remove the columns that are not needed."
             )
-        return path.read_bytes()
+        content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    if content.startswith(LFS_START):
+        raise InputError(f"{path}: {LFS_CAUSE}")
+    return content
 
 
 def _decodes(content: bytes, encoding: str) -> str | None:
@@ -70,7 +74,7 @@ def _legacy_encoding(path: Path, content: bytes) -> str:
     example = guesses[0].encoding if guesses else "mac_roman"
     raise InputError(
         f"{path}: is not UTF-8, and its encoding cannot be told for certain. Save it as "
-        f"'CSV UTF-8', or, for a table of images, pass e.g. --encoding {example}."
+        f"'CSV UTF-8', or pass e.g. --encoding {example}."
     )
 
 

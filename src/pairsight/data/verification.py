@@ -16,6 +16,7 @@ from pairsight.core.files import DIGEST_BYTES, file_digest
 from pairsight.core.parallel import chunks, map_ahead
 from pairsight.core.photos import UnreadablePhotoError, open_header, shrink_photo
 from pairsight.data.dataset import SPLITS, Dataset, Problem, Record
+from pairsight.data.image_files import dead_link
 
 SKETCH_SHAPE = (12, 12, 3)
 _NEAR_DUPLICATE_RMS = 2.0
@@ -28,8 +29,14 @@ Verified = tuple[Dataset, dict[bytes, Sketch]]
 
 def _with_digest(record: Record) -> Record | Problem:
     if "://" in record.path:
-        return Problem("missing image", f"{record.place}: is a web address. Download the image.")
+        message = (
+            f"{record.place}: is a web address, and nothing is fetched. Download the image under "
+            "the same name, and pass --images FOLDER."
+        )
+        return Problem("missing image", message)
     if not os.path.isfile(record.path):
+        if cause := dead_link(record.path):
+            return Problem("dead link", f"{record.place}: {cause}")
         message = f"{record.place}: no such file. Correct the path, or pass --images FOLDER."
         return Problem("missing image", message)
     try:
