@@ -38,6 +38,7 @@ BENCHMARKS = {
     "halves": "labels:halves",
     "new-words": "labels:new_words",
     "scale": "scale:growth",
+    "matching": "matching:growth",
 }
 
 
