@@ -25,6 +25,7 @@ def sides(data):
     [
         ({"Usage": ["Training"] * 3 + ["dev", "PrivateTest"]}, SIDES),
         ({"split": [""] * 5, "set": SIDES, "copy": SIDES}, SIDES),
+        ({"split": ["ｔｒａｉｎ", " TRAIN", "tr\u200bain", "val", "test"]}, SIDES),
         ({"is_val": "00010", "is_test": "00001"}, SIDES),
         ({"is_training_image": "11100"}, ["train"] * 3 + ["test"] * 2),
         ({"is_valid": [False] * 4 + [True]}, ["train"] * 4 + ["val"]),

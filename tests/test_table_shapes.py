@@ -57,6 +57,12 @@ def test_one_hot_columns_ask_what_they_cannot_show(folder):
         read_rows(folder, rows)
 
 
+def test_a_slip_in_a_one_hot_column_is_named(folder):
+    rows = [("file", "object", "torn", "worn", "new"), "ah100", "bh010", "ch00?"]
+    with pytest.raises(InputError, match=r"row 4: the column 'new' has '\?'"):
+        read_rows(folder, rows)
+
+
 def test_several_ticks_are_a_list(folder):
     rows = [("file", "object", "torn", "worn"), "ah11", "bh01"]
     assert "--several attribute" in read_rows(folder, rows).problems[0].message

@@ -1,6 +1,8 @@
 """The standard layout of MIT-States, UT-Zappos and C-GQA."""
 
 import os
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -69,21 +71,22 @@ def _read_metadata(path: Path) -> list[dict[str, Any]]:
     return entries
 
 
-def _locate(entry: dict[str, Any], roots: list[str]) -> str:
+def _locate(entry: dict[str, Any], roots: list[str], is_folder: Callable[[str], bool]) -> str:
     """Find an image whether or not the download was reorganised."""
     folder, _, name = str(entry["image"]).rpartition("/")
     spellings = (folder, folder.replace("_", " "), folder.replace(" ", "_"))
     names = [os.path.join(spelling, name) for spelling in spellings]
     if "_image" in entry:
         names.append(str(entry["_image"]))
-    options = [(root, name) for root in roots for name in names]
-    # An image that is missing is named in the layout that the folder has.
-    for depth in (None, -1, 1):
-        for root, name in options:
-            place = os.path.join(root, *name.split("/")[:depth])
-            if os.path.isfile(place) if depth is None else os.path.isdir(place):
-                return os.path.join(root, name)
-    return os.path.join(*options[0])
+    places = [(root, name) for root in roots for name in dict.fromkeys(names)]
+    # An image that is missing is named in the layout of which a folder is there.
+    for fits in (
+        lambda root, name: os.path.isfile(os.path.join(root, name)),
+        lambda root, name: is_folder(os.path.join(root, name.partition("/")[0])),
+    ):
+        if place := next((place for place in places if fits(*place)), None):
+            return os.path.join(*place)
+    return os.path.join(*places[0])
 
 
 def read_benchmark(folder: Path, images: Path | None = None) -> Dataset:
@@ -92,10 +95,10 @@ def read_benchmark(folder: Path, images: Path | None = None) -> Dataset:
     known = {pair for pairs in listed.values() for pair in pairs}
     places = [images] if images else [folder / name for name in _IMAGE_FOLDERS]
     roots = [str(place) for place in places if place.is_dir()] or [str(places[0])]
-    entries = _read_metadata(folder / METADATA)
+    entries, is_folder = _read_metadata(folder / METADATA), cache(os.path.isdir)
     records = [
         Record(
-            _locate(entry, roots),
+            _locate(entry, roots, is_folder),
             entry["attr"],
             entry["obj"],
             entry["set"] if entry["set"] in SPLITS else "test",

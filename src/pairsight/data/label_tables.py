@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -58,7 +59,9 @@ def _read_rows(
     labelled = find_labels(part.table, chosen_columns(settings), settings)
     table, rows, columns = labelled.table, labelled.rows, labelled.columns
     given = GivenSides() if settings.new_split else sides_in_columns(labelled)
-    sides = given.sides or [None if settings.new_split else part.side] * len(rows)
+    sides: Sequence[str | None] = given.sides or [None if settings.new_split else part.side] * len(
+        rows
+    )
     listed = (locator.photos_in(from_inert(row[columns["image"]])) for _, row in rows)
     photos = [[photo for photo in own if not is_blank(photo)] for own in listed]
     located = locator.locate_all(
@@ -100,11 +103,12 @@ def read_label_tables(parts: list[Part], settings: DataSettings) -> Dataset:
         _read_rows(part, "/".join(names[part.table.name]), locators[root], settings, written)
         for part, root in zip(parts, roots, strict=True)
     ]
+    moved = [note for locator in locators.values() for note in locator.notes]
     data = replace(
         read[0],
         records=[record for own in read for record in own.records],
         problems=[problem for own in read for problem in own.problems],
-        notes=[note for own in (*read, *locators.values()) for note in own.notes],
+        notes=[note for own in read for note in own.notes] + moved,
     )
     given = [any(record.split for record in own.records) for own in read if own.records]
     if any(given) and not all(given):

@@ -71,8 +71,11 @@ def _usual_spellings(counts: Counter[str], notes: list[str]) -> dict[str, str]:
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for name, count in counts.items():
         spellings[_words(name)][tidy(name)] += count
-    # Of equally common spellings the last in sorted order wins, which is the lower-case one.
-    usual = {key: max((n, s) for s, n in found.items())[1] for key, found in spellings.items()}
+    # Of equally common spellings the plainest wins, and then the lower-case one, which sorts last.
+    usual = {
+        key: max((n, -s.count(".") - s.count("_"), s) for s, n in found.items())[-1]
+        for key, found in spellings.items()
+    }
     for key, found in spellings.items():
         if others := sorted(set(found) - {usual[key]}):
             notes.append(f"Reading {', '.join(map(repr, others))} as {usual[key]!r}.")

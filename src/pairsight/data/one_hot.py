@@ -3,8 +3,9 @@
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from pairsight.core.errors import InputError
 from pairsight.data.cells import list_cell
@@ -13,7 +14,9 @@ from pairsight.data.tables import Row, Table
 
 _YES = frozenset(("1", "1.0", "1,0", "true", "yes", "y", "x"))
 _NO = frozenset(("", "0", "0.0", "0,0", "-1", "-1.0", "false", "no", "n"))
+_FLAGS = _YES | _NO
 _MOST_ROWS = 0.9
+_SLIPS = 3
 
 
 def is_yes(cell: str) -> bool:
@@ -21,12 +24,14 @@ def is_yes(cell: str) -> bool:
     return cell.strip().lower() in _YES
 
 
-def is_flag_column(rows: Sequence[Row], position: int) -> bool:
-    """Whether a column has only ticks and their absence, and is not empty."""
-    cells = (row[position] for _, row in rows)
-    return all(is_yes(cell) or cell.strip().lower() in _NO for cell in cells) and any(
-        row[position].strip() for _, row in rows
-    )
+def _strays(rows: Sequence[Row], position: int) -> Iterator[Row]:
+    return (row for row in rows if row[1][position].strip().lower() not in _FLAGS)
+
+
+def is_flag_column(rows: Sequence[Row], position: int, slips: int = 0) -> bool:
+    """Whether a column has only ticks and their absence, but for some slips, and is not empty."""
+    strays = len(list(islice(_strays(rows, position), slips + 1)))
+    return strays <= slips and sum(bool(row[position].strip()) for _, row in rows) > 2 * strays
 
 
 def _with_a_prefix(names: dict[int, str]) -> dict[str, dict[int, str]]:
@@ -79,7 +84,7 @@ def fold_one_hot(table: Table, rows: list[Row], chosen: Chosen) -> tuple[Table, 
     free = {
         position: name
         for position, name in enumerate(table.header if lacking else ())
-        if name and position not in taken and is_flag_column(rows, position)
+        if name and position not in taken and is_flag_column(rows, position, _SLIPS)
         if not re.match(r"(?i)is[\W_]?(train|val|test)", name)
     }
     if len(free) < 2:
@@ -104,6 +109,14 @@ def fold_one_hot(table: Table, rows: list[Row], chosen: Chosen) -> tuple[Table, 
             raise _question(table, rows, rest, unnamed[0])
         made[unnamed[0]], chosen[unnamed[0]] = rest, unnamed[0]
         used |= rest.keys()
+
+    for position in sorted(used):
+        for number, row in _strays(rows, position):
+            raise InputError(
+                f"{table.name}, row {number}: the column {table.header[position]!r} has "
+                f"{row[position][:40]!r} among its 0s and 1s. Correct it, or name the columns that "
+                "hold labels with --attribute-column and --object-column, joined by commas."
+            )
 
     def cell(row: list[str], group: dict[int, str]) -> str:
         return list_cell([value for position, value in group.items() if is_yes(row[position])])

@@ -62,7 +62,7 @@ def table_of_pairs(path: Path, vocabulary: Vocabulary, settings: DataSettings) -
 def pairs_in_table(labelled: Labelled, vocabulary: Vocabulary) -> list[tuple[int, int]]:
     """A list of pairs must be all known. A catalogue, which has more columns, need not be."""
     name, places = labelled.table.name, [labelled.columns[kind] for kind in PAIR_COLUMNS]
-    rows = [(number, *(from_inert(row[p]) for p in places)) for number, row in labelled.rows]
+    rows = [(n, from_inert(row[places[0]]), from_inert(row[places[1]])) for n, row in labelled.rows]
     lists = read_lists({attribute for _, attribute, _ in rows})
     pairs, faults = [], []
     for number, cell, object_ in rows:

@@ -1,10 +1,11 @@
 """The names that people give to the sides of a split."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from pairsight.core.vocabulary import label_key
+from pairsight.core.vocabulary import label_key, tidy
 from pairsight.data.dataset import UNUSED
 
 _SIDES = {
@@ -36,7 +37,8 @@ def find_sides(names: Iterable[str]) -> dict[str, tuple[str, str]]:
     found = {}
     words: dict[str, set[str]] = defaultdict(set)
     for name in names:
-        text = re.sub(r"(?<=[a-z])(?=(Train|Val|Test))", " ", name)
+        text = unicodedata.normalize("NFKC", tidy(name))
+        text = re.sub(r"(?<=[a-z])(?=(Train|Val|Test))", " ", text)
         if split_name(name) == UNUSED:
             found[name] = UNUSED, ""
         elif matches := list(_SIDE_WORD.finditer(text)):
