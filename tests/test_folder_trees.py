@@ -86,6 +86,13 @@ def test_levels_as_stated(template, pattern, tmp_path):
     assert (data.all_pairs(), data.problems) == (set(GRID), [])
 
 
+@pytest.mark.parametrize("template", ["batch {0}/{{a}}_{{o}}", "{{a}}_{{o}}/{0}"])
+def test_batches_and_views_are_no_labels(template, tmp_path):
+    draw(tmp_path, *(template.format(name) + "/1.jpg" for name in ("front", "back")))
+    data = read(tmp_path)
+    assert (data.all_pairs(), data.problems) == (set(GRID), [])
+
+
 @pytest.mark.parametrize("pattern", ["object", "colour/object", "object/attribute/object"])
 def test_a_pattern_must_name_both_labels_once(pattern, tmp_path):
     with pytest.raises(InputError, match="name attribute and object once each"):

@@ -12,6 +12,10 @@ from pairsight.data.folder_names import Halves, divide_names, is_firmly_divided,
 from pairsight.data.sides import find_sides, split_name
 
 _BOTH = re.compile(r"(attribute|object)[\s_,+.-]+(attribute|object)")
+_OCCASION = re.compile(
+    r"(batch|part|shoot|session|day|cam|camera|lot|view)([\W\d].*)?|originals?|aug(mented)?"
+    r"|(front|back|side|top|bottom|left|right)( view)?|(mon|tues|wednes|thurs|fri|satur|sun)day"
+)
 _SOUND = re.compile(r"good|ok|healthy|normal|intact|undamaged|flawless|no defects?|defect.free")
 
 
@@ -88,10 +92,11 @@ def _without_photo_folders(paths: dict[Folder, Folder]) -> dict[Folder, Folder]:
 
 
 def _only_counts(rows: set[Folder], level: int) -> bool:
-    """Whether a level holds batches or items: names that differ in digits, or that never recur."""
+    """Whether a level holds batches, views or items, whose names may never recur."""
     names = [label_key(name) for _, name in {(row[:level], row[level]) for row in rows}]
     numbered = len({re.sub(r"\d+", "0", name) for name in names}) == 1
-    return numbered or (level > 0 and len(set(names)) == len(names))
+    occasions = all(_OCCASION.fullmatch(to_words(name)) for name in names)
+    return numbered or occasions or (level > 0 and len(set(names)) == len(names))
 
 
 def _label_levels(rows: set[Folder], two_levels: bool) -> tuple[list[int], list[int]]:

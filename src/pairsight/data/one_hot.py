@@ -104,7 +104,7 @@ def fold_one_hot(table: Table, rows: list[Row], chosen: Chosen) -> tuple[Table, 
     used = {position for group in made.values() for position in group}
     rest = {position: name for position, name in free.items() if position not in used}
     if unnamed and len(rest) > 1:
-        ticked = sum(any(is_yes(row[position]) for position in rest) for _, row in rows)
+        ticked = sum(any(row[p].strip().lower() not in _NO for p in rest) for _, row in rows)
         if len(unnamed) > 1 or ticked < _MOST_ROWS * len(rows):
             raise _question(table, rows, rest, unnamed[0])
         made[unnamed[0]], chosen[unnamed[0]] = rest, unnamed[0]
