@@ -54,5 +54,12 @@ def test_report_takes_data_as_an_argument_or_an_option(flag, trained, tmp_path, 
     assert (status, "no.csv: no such file" in errors) == (2, True)
 
 
+def test_the_encoding_reaches_a_catalogue_of_pairs(trained, toy_records, tmp_path, command):
+    (pairs := tmp_path / "stock.csv").write_text("nr,Farbe,Art\n1,green,rows\n", "cp037")
+    arguments = ["predict", trained("linear").folder.path, toy_records[0].path, "--pairs", pairs]
+    status, output, _ = command(*arguments, "--encoding", "cp037", "--format", "csv")
+    assert (status, ",green,rows," in output) == (0, True)
+
+
 def test_report_refuses_two_sets_of_data(command):
     assert "Give one of them" in command("report", "run", "a.csv", "--data", "b.csv")[2]

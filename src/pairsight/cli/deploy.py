@@ -41,13 +41,15 @@ def serve(
     pairs: options.Pairs = None,
     changes: options.Set = None,
     device: options.Device = "auto",
+    encoding: data_options.Encoding = None,
 ) -> None:
     """Serve predictions over HTTP, with a page to drop photos on."""
     for module in ("fastapi", "uvicorn", "python_multipart"):
         import_extra(module, "serve")
     from pairsight.serving.server import serve as run_server
 
-    run_server(options.open_run(run, changes, device).predictor(pairs), host, port)
+    predictor = options.open_run(run, changes, device).predictor(pairs, encoding=encoding)
+    run_server(predictor, host, port)
 
 
 def export(
@@ -56,6 +58,7 @@ def export(
     pairs: options.Pairs = None,
     changes: options.Set = None,
     overwrite: options.Overwrite = False,
+    encoding: data_options.Encoding = None,
 ) -> None:
     """Write an ONNX model, with its labels and preprocessing, that runs without torch."""
     for module in ("onnx", "onnxruntime", "onnxscript"):
@@ -63,5 +66,6 @@ def export(
     from pairsight.serving.export import check_export_folder, export_onnx
 
     check_export_folder(out, overwrite, [pairs])
-    export_onnx(options.open_run(run, changes, "cpu").predictor(pairs), out, overwrite)
+    predictor = options.open_run(run, changes, "cpu").predictor(pairs, encoding=encoding)
+    export_onnx(predictor, out, overwrite)
     print(printable(f"Wrote {out}. Try it with: python {out / 'predict.py'} PHOTO"))

@@ -78,7 +78,7 @@ def predict(
     if fill:
         return _fill(model, paths, style, min_probability, data_settings)
     photos = PhotoList(paths, DataSettings(**data_settings))
-    predictor = model.predictor(pairs, attribute, object_)
+    predictor = model.predictor(pairs, attribute, object_, encoding=data_settings.get("encoding"))
     waiting: deque[ListedPhoto] = deque()
     failures = 0
 

@@ -86,6 +86,7 @@ def zero_shot(
     ] = None,
     pairs: options.Pairs = None,
     changes: options.Set = None,
+    encoding: data_options.Encoding = None,
 ) -> None:
     """Make a run from two word lists with SigLIP 2 or CLIP, with no training."""
     from pairsight.recipes.resolving import parse_assignments
@@ -100,6 +101,7 @@ def zero_shot(
         templates=templates or None,
         names=names,
         pairs=pairs,
+        encoding=encoding,
         settings=parse_assignments(changes or []),
     ).vocabulary
     print(

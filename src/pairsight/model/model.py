@@ -25,10 +25,19 @@ class Model(StoredRun):
     _latest: tuple[object, Predictor] | None = None
 
     def predictor(
-        self, pairs: Pairs | None = None, attribute: str | None = None, object: str | None = None
+        self,
+        pairs: Pairs | None = None,
+        attribute: str | None = None,
+        object: str | None = None,
+        *,
+        encoding: str | None = None,
     ) -> Predictor:
-        """Return a predictor for some candidates. The arguments are `predict`'s."""
-        allowed = allowed_pairs(self.vocabulary, pairs)
+        """Return a predictor for some candidates. The arguments are `predict`'s.
+
+        `encoding` is that of a file of pairs.
+        """
+        reading = self.recipe.data.model_copy(update={"encoding": encoding})
+        allowed = allowed_pairs(self.vocabulary, pairs, reading)
         known = known_concept(self.vocabulary, attribute, object)
         key = None if allowed is None else allowed.tobytes(), known
         latest = self._latest

@@ -9,6 +9,7 @@ from PIL import Image
 from pairsight.core.errors import InputError
 from pairsight.core.photos import Photo
 from pairsight.core.vocabulary import Indices, NamedPair, Vocabulary
+from pairsight.data.dataset import DataSettings
 from pairsight.data.image_files import image_paths
 from pairsight.data.name_lists import read_pairs
 
@@ -23,12 +24,14 @@ def each_photo(images: Photo | Iterable[Photo]) -> Iterator[Photo]:
         yield from image_paths(image) if isinstance(image, str | os.PathLike) else [image]  # type: ignore[misc]
 
 
-def allowed_pairs(vocabulary: Vocabulary, pairs: Pairs | None) -> Indices | None:
+def allowed_pairs(
+    vocabulary: Vocabulary, pairs: Pairs | None, settings: DataSettings | None = None
+) -> Indices | None:
     """Return the pairs of a list or a file. None allows them all."""
     if pairs is None:
         return None
     if isinstance(pairs, str | os.PathLike):
-        return read_pairs(Path(pairs), vocabulary)
+        return read_pairs(Path(pairs), vocabulary, settings)
     allowed = vocabulary.union(vocabulary.encode(pairs))
     if not len(allowed):
         raise InputError("The list of allowed pairs is empty. Name at least one.")

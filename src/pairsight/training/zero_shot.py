@@ -12,6 +12,7 @@ from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError, suggestion
 from pairsight.core.version import __version__
 from pairsight.core.vocabulary import Indices, Vocabulary
+from pairsight.data.dataset import DataSettings
 from pairsight.data.name_lists import read_names, read_other_names
 from pairsight.model.model import Model
 from pairsight.model.pretrained import PretrainedModels
@@ -28,18 +29,22 @@ from pairsight.training.settling import settle
 Names = str | os.PathLike[str] | Iterable[str]
 
 
-def _names(given: Names) -> tuple[str, ...]:
-    names = read_names(Path(given)) if isinstance(given, str | os.PathLike) else list(given)
+def _names(given: Names, encoding: str | None) -> tuple[str, ...]:
+    names = (
+        read_names(Path(given), encoding) if isinstance(given, str | os.PathLike) else list(given)
+    )
     if not names:
         raise InputError("Zero-shot naming needs at least one attribute and one object.")
     return tuple(sorted(set(names)))
 
 
 def _aliases(
-    given: str | os.PathLike[str] | Mapping[str, str | Sequence[str]], vocabulary: Vocabulary
+    given: str | os.PathLike[str] | Mapping[str, str | Sequence[str]],
+    vocabulary: Vocabulary,
+    encoding: str | None,
 ) -> Mapping[str, str | Sequence[str]]:
     if isinstance(given, str | os.PathLike):
-        return read_other_names(Path(given), vocabulary)
+        return read_other_names(Path(given), vocabulary, encoding)
     known = vocabulary.attributes + vocabulary.objects
     if unknown := [label for label in given if label not in known]:
         raise InputError(f"{unknown[0]!r} is in neither list. {suggestion(unknown[0], known)}")
@@ -57,6 +62,7 @@ def zero_shot(
     names: str | os.PathLike[str] | Mapping[str, str | Sequence[str]] | None = None,
     pairs: Pairs | None = None,
     settings: Overrides | None = None,
+    encoding: str | None = None,
 ) -> Model:
     """Make a run that names pairs by their words alone, with a dual encoder.
 
@@ -72,16 +78,17 @@ def zero_shot(
         names: For some labels, the names to read in their place, or a table of them.
         pairs: The allowed (attribute, object) pairs, or a file of them. By default, all.
         settings: Any other changes to the recipe `zero-shot`.
+        encoding: That of the files, if it cannot be detected.
     """
-    vocabulary = Vocabulary(_names(attributes), _names(objects), ())
-    allowed = allowed_pairs(vocabulary, pairs)
+    vocabulary = Vocabulary(_names(attributes, encoding), _names(objects, encoding), ())
+    allowed = allowed_pairs(vocabulary, pairs, DataSettings(encoding=encoding))
     if templates is not None:
         templates = [templates] if isinstance(templates, str) else list(templates)
     named = {
         "backbone.name": backbone,
         "method.templates": templates,
         "method.listed": None if allowed is None else True,
-        "text.aliases": None if names is None else _aliases(names, vocabulary),
+        "text.aliases": None if names is None else _aliases(names, vocabulary, encoding),
     }
     overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
     requested = load_recipe("zero-shot", overrides)
