@@ -37,9 +37,9 @@ MAX_NEW_PAIRS = 50_000
 MAX_EXAMPLES = 10_000
 
 
-def _listed(given: Names | None) -> list[str]:
+def _listed(given: Names | None, encoding: str | None) -> list[str]:
     if isinstance(given, str | os.PathLike):
-        return read_names(Path(given))
+        return read_names(Path(given), encoding)
     return [name for name in map(tidy, given or ()) if name]
 
 
@@ -180,7 +180,8 @@ def extend(
         **data_settings: How to read `examples`.
     """
     model = Model(run, settings, device)
-    named = _listed(attributes), _listed(objects)
+    encoding = data_settings.get("encoding")
+    named = _listed(attributes, encoding), _listed(objects, encoding)
     number = _column_number(model, column, bool(named[0]))
     if model.manifest.data_source is None:
         if examples is not None:
