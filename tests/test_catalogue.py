@@ -118,6 +118,18 @@ def test_fill_keeps_rows_that_it_cannot_read(model, rows, tmp_path):
     assert (table.rows[1]["colours"], table.rows[1]["kind"]) == ("mauve", rows[0]["kind"])
 
 
+def test_fill_keeps_the_tables_own_columns_in_order(model, rows, tmp_path):
+    row = {"sku": "007", "Kind": "", "file": rows[0]["image"], "shade": "N/A"}
+    table = model.fill(write_rows([row], tmp_path / "table.csv"))
+    assert table.header[:5] == ["sku", "Kind", "file", "shade", "colours"]
+    assert [table.rows[0][key] for key in row] == [
+        "007",
+        rows[0]["kind"],
+        row["file"],
+        rows[0]["shade"],
+    ]
+
+
 def test_known_cells_are_used_by_bayes_rule(model):
     reader, random = model.predictor().reader, torch.Generator().manual_seed(0)
     grids = [torch.rand(2, size, 4, generator=random) for size in (4, 2)]
@@ -250,3 +262,17 @@ def test_one_pair_a_photo_gets_its_fields_too(trained, toy_records):
     assert sum(c.probability for c in result.attributes["attribute"]) == pytest.approx(1)
     (fixed,) = model.predict(toy_records[0].path, object="rows")
     assert (fixed.object.name, fixed.object.probability) == ("rows", 1)
+
+
+def test_a_table_of_ticks_is_read_again_as_it_was_trained(train_tiny, rows, tmp_path):
+    names = ("blue", "green", "yellow")
+    ticked = [
+        {"image": row["image"], "object": row["kind"]}
+        | {n: int(n in row["colours"]) for n in names}
+        for row in rows
+    ]
+    table = write_rows(ticked, tmp_path / "ticks.csv")
+    model = train_tiny(
+        tmp_path / "run", "linear", data=table, several=",".join(names), partial=True
+    )
+    assert model.evaluate(data=table).columns == model.evaluate().columns

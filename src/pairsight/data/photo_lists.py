@@ -28,6 +28,8 @@ class PhotoList:
 
     def __init__(self, places: Sequence[Path], settings: DataSettings) -> None:
         self.columns: list[str] = []
+        self.image_column = 0, "image"
+        """The place and the name of the last table's column of photos."""
         self._streams = [self._open(place, settings) for place in places]
 
     def _open(self, place: Path, settings: DataSettings) -> Iterator[ListedPhoto]:
@@ -36,6 +38,7 @@ class PhotoList:
         chosen = {"image": settings.image_column}
         table = read_table(place, header_score(chosen), settings.encoding)
         image = find_columns(table, chosen)["image"]
+        self.image_column = image, table.header[image]
         for note in table.notes:
             say(note)
         names: dict[int, str] = {}

@@ -102,9 +102,11 @@ def fill_table(
     if not 0 <= least <= 1:
         raise InputError("min_probability must lie between 0 and 1.")
     listed = PhotoList([table], settings)
-    photos, image = list(listed), _unused(settings.image_column or "image", listed.columns)
+    photos, (place, image) = list(listed), listed.image_column
     cells = _Cells(run, photos, listed.columns)
-    header = list(dict.fromkeys([image, *listed.columns, *cells.names]))
+    header = list(
+        dict.fromkeys([*listed.columns[:place], image, *listed.columns[place:], *cells.names])
+    )
     if absent := [name for name in cells.names if name not in listed.columns]:
         say(f"{table}: has no column {', '.join(map(repr, absent))}, so all its cells are blank.")
     for name in [*(f"{name}_probability" for name in cells.names), "error"]:

@@ -1,6 +1,7 @@
 """Choosing the labelled images that an evaluation runs on."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -54,10 +55,11 @@ def read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | N
         remembered = run.recipe.data.model_dump(exclude_none=True)
     source = source if not hasattr(source, "__next__") else list(source)  # type: ignore[arg-type]
     form = _label_form(run, settings)
-    try:
-        return read_data(source, DataSettings(**(remembered | form | given)))
-    except InputError:
-        return read_data(source, DataSettings(**(form | given)))
+    as_trained = {"several": run.recipe.data.several, "partial": run.recipe.data.partial}
+    for earlier in [as_trained] * ("attribute_column" not in given and len(form) > 1) + [form]:
+        with suppress(InputError):
+            return read_data(source, DataSettings(**(remembered | earlier | given)))
+    return read_data(source, DataSettings(**(form | given)))
 
 
 def _stored_records(run: StoredRun) -> list[Record]:
