@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from fastapi.testclient import TestClient
+from sklearn import linear_model
 from toy_catalogue import FLAGS, OPTIONS, draw_catalogue, with_blanks, write_rows
 
 import pairsight
@@ -19,6 +20,7 @@ from pairsight.core.errors import InterruptedRunError
 from pairsight.core.layout import BLANK, ColumnLabels
 from pairsight.model.results import cell_choices
 from pairsight.nn.blanks import marginal_losses
+from pairsight.nn.ridge import Ridge
 from pairsight.serving.server import create_app
 from pairsight.training.loop import Trainer
 
@@ -160,6 +162,17 @@ def test_the_marginal_loss_is_the_sum_over_the_grid():
     expected = torch.stack([grid[0, 1].sum(), grid[1, :, 2].sum()]) / grid.sum((1, 2))
     labels = torch.tensor([[1, BLANK], [BLANK, 2]])
     torch.testing.assert_close(marginal_losses(attributes, objects, prior, labels), -expected.log())
+
+
+def test_the_ridge_is_scikit_learns_whatever_the_batches():
+    features = torch.randn(30, 5, generator=torch.Generator().manual_seed(0))
+    labels, ridge = torch.arange(30) % 3, Ridge(5, 3, None)
+    for rows in torch.arange(30).split(7):
+        ridge.add(features[rows], labels[rows])
+    ridge.solve()
+    points, targets = torch.nn.functional.normalize(features), torch.eye(3)[labels] - 1 / 3
+    plain = linear_model.Ridge(0.5, fit_intercept=False).fit(points, targets).predict(points)
+    np.testing.assert_allclose(ridge(features), plain + 1 / 3, atol=1e-5)
 
 
 def test_search_joins_values_of_several_columns(model, rows):

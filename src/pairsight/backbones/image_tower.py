@@ -121,7 +121,7 @@ class ImageTower(nn.Module):
             widths |= {k: pool(hidden).shape[1] for k, pool in self.pooling.joined(number).items()}
         self.width: int = sum(widths.values()) + self.settings.colour_bins**3
         self.own_width: int = self.encoder.pooled(hidden).shape[1]
-        self._own_columns = self.pooling.own_columns(widths, self.own_width)
+        self.own_columns = self.pooling.own_columns(widths, self.own_width)
         self.token_width: int = self.encoder.tokens(hidden).shape[2]
         self.hidden_width: int = hidden.shape[-1]
         self.register_buffer("feature_mean", torch.zeros(self.width))
@@ -129,7 +129,7 @@ class ImageTower(nn.Module):
 
     def own_feature(self, pooled: Tensor) -> Tensor:
         """Recover a dual encoder's own (B, `own_width`) feature from the tower's pooled one."""
-        columns = self._own_columns
+        columns = self.own_columns
         mean, spread = (v[columns].to(pooled.device) for v in (self.feature_mean, self.feature_std))
         return pooled[:, columns] * spread + mean
 

@@ -71,6 +71,8 @@ class JointSpace:
     """Takes `ImageFeatures.pooled` to (B, `width`), whatever else the recipe pools."""
     names: tuple[list[list[str]], list[list[str]]]
     """Every phrase that stands for each attribute, and for each object."""
+    columns: slice | None = None
+    """Where that feature lies in `ImageFeatures.pooled`."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Context:
     """For a method that runs the upper blocks."""
     joint_space: JointSpace | None = None
     """Given whenever the backbone is a dual encoder."""
+    is_one_pair: bool = True
+    """Whether every image has exactly one pair, so that the AUC judges the run."""
 
     @property
     def sizes(self) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from torch import Tensor
 from pairsight.backbones.image_tower import ImageTower
 from pairsight.backbones.text_tower import TextTower
 from pairsight.backbones.word_vectors import all_phrases_for, phrases_for, to_width, word_vectors
+from pairsight.core.layout import Layout
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.methods.interface import Context, JointSpace
 from pairsight.model.needs import needs_of
@@ -15,6 +16,7 @@ from pairsight.recipes.schema import Recipe
 def context_for(
     recipe: Recipe,
     vocabulary: Vocabulary,
+    layout: Layout,
     tower: ImageTower,
     text_tower: TextTower | None,
     is_dual: bool,
@@ -51,5 +53,8 @@ def context_for(
         towers_are_aligned=is_dual and same_model and unchanged and not recipe.text.layers,
         candidates=torch.from_numpy(listed) if needs.candidates else None,
         image_tower=tower if needs.upper_blocks else None,
-        joint_space=JointSpace(tower.own_width, tower.own_feature, names) if is_dual else None,
+        joint_space=JointSpace(tower.own_width, tower.own_feature, names, tower.own_columns)
+        if is_dual
+        else None,
+        is_one_pair=layout.is_one_pair,
     )

@@ -74,7 +74,9 @@ class Network(nn.Module):
         methods: list[Method] = []
         for own in self.vocabularies:
             torch.set_rng_state(start)  # A column starts as it would in a run of its own.
-            context = context_for(recipe, own, *towers, None if methods else candidates, bool(pins))
+            context = context_for(
+                recipe, own, self.layout, *towers, None if methods else candidates, bool(pins)
+            )
             methods.append(recipe.method_type(recipe.method_settings, context))
         self.method: Method = methods[0]
         self.others = nn.ModuleList(methods[1:])

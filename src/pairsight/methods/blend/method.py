@@ -22,8 +22,9 @@ from pairsight.nn.heads import Dropout, Regression, head
 from pairsight.nn.moments import Moments
 from pairsight.nn.neighbours import Neighbours
 from pairsight.nn.pair_prompts import MOST_PROMPTS, TEMPLATE, PairPrompts, Templates
+from pairsight.nn.ridge import Ridge
 
-Part = Literal["linear", "network", "gaussians", "neighbours", "frequency", "text"]
+Part = Literal["linear", "network", "gaussians", "neighbours", "frequency", "text", "ridge"]
 _START = {
     "linear attribute": 0.0,
     "network attribute": 0.4,
@@ -39,7 +40,8 @@ _START = {
     "neighbours pair": 0.15,
 }
 _ATTRIBUTE, _OBJECT, _GAUSSIANS, _FREQUENCIES = slice(3), slice(3, 6), slice(6, 8), slice(8, 11)
-_PAIR_VOTES, _TEXT = 11, slice(12, None)
+_PAIR_VOTES, _TEXT = 11, slice(12, 12 + len(TEXT_TERMS))
+_RIDGE, _RIDGE_START, _RIDGE_SCALE = "ridge attribute", 0.8, 10.0
 _VOTE_FLOOR = 0.01
 _MOST_FEATURES, _MOST_CONCEPTS = 20_000, 10_000
 _FARTHEST = 6.0
@@ -81,7 +83,9 @@ class Blend(Method):
     validation data, and keeps a simpler mix if that does better there.
 
     An image with half a pair trains the network by that half's marginal likelihood, and votes
-    for that half. The other solved parts get the network's guess at its blank.
+    for that half. The other solved parts get the network's guess at its blank. Labels beyond one
+    pair an image are judged field by field, and get one more part that is good at that: a ridge
+    regression on the attribute alone.
     """
 
     settings_type = BlendSettings
@@ -128,7 +132,15 @@ class Blend(Method):
             self._space = space = context.require_joint_space()
             text = PairPrompts(space.names, settings.templates, space.width, settings.most_prompts)
             self.language = Language(text)
-        self._terms = (*_START, *(TEXT_TERMS if self.language else ()))
+        self.ridge: Ridge | None = None
+        if not context.is_one_pair:
+            emphasised = context.joint_space and context.joint_space.columns
+            self.ridge = Ridge(width, self.sizes[0], emphasised)
+        self._terms = (
+            *_START,
+            *(TEXT_TERMS if self.language else ()),
+            *[_RIDGE] * bool(self.ridge),
+        )
         # Epochs are judged by the parts that exist before the survey.
         early = self.mixing().start * self._weights_of("network", "frequency")
         self.register_buffer(
@@ -147,12 +159,13 @@ class Blend(Method):
         fallbacks = {}
         if "linear" not in self.settings.without:
             fallbacks["the linear heads alone"] = self._weights_of("linear")
-        start = torch.tensor([_START.get(term, 0.0) for term in self._terms]) * used
+        starts = _START | {_RIDGE: _RIDGE_START}
+        start = torch.tensor([starts.get(term, 0.0) for term in self._terms]) * used
         plain = Mixing(self._terms, start, used > 0, fallbacks)
         if self.language is None:
             return plain
         fallbacks["zero-shot alone"] = self._weights_of(*TEXT_TERMS[:3])
-        text = pad(self.language.start(), (len(_START), 0))
+        text = pad(self.language.start(), (len(_START), len(self._terms) - _TEXT.stop))
         if not text.any():
             return plain
         free, simpler = plain.free | (text > 0), {"the mix without text": plain}
@@ -221,6 +234,8 @@ class Blend(Method):
             labels = self._filled_in(features, given)
             moments = moments or Moments(*self.sizes, features.mean(0))
             moments.add(features, labels)
+            if self.ridge:
+                self.ridge.add(features[given[:, 0] != BLANK], given[given[:, 0] != BLANK, 0])
             if room > 0:
                 kept.append(features[:room].half())
                 places.append(self._places(given[:room]))
@@ -232,6 +247,8 @@ class Blend(Method):
         self.mean, self.spread, covariance, sums = moments.standardised()
         self.gaussians.solve(moments.counts, sums, covariance)
         self.neighbours.remember(covariance, map(self._centred, kept), torch.cat(places))
+        if self.ridge:
+            self.ridge.solve()
         if self.expected is not None:
             self.frequencies = log_frequencies(moments.counts)
         if self.language:
@@ -260,6 +277,8 @@ class Blend(Method):
                 gaussians.split(self.sizes, 2)[k],
             )
             images[f"{kind} evidence"] = torch.cat(parts, 1)
+        if self.ridge:
+            images[_RIDGE] = _RIDGE_SCALE * self.ridge(features.pooled)
         if self.language:
             images |= self.language(self._space.locate(features.pooled))
         return images
@@ -270,6 +289,8 @@ class Blend(Method):
             return (images[f"{kind} evidence"] * weights[:, None]).sum(1)
 
         attributes, objects = mixed("attribute", _ATTRIBUTE), mixed("object", _OBJECT)
+        if self.ridge:
+            attributes = attributes + self.mix[-1] * images[_RIDGE]
         if self.language is None:
             return attributes, objects
         text = self.language.effects(images, self.mix[_TEXT])

@@ -1,0 +1,48 @@
+"""Ridge regression from features at length 1 to a 0 or 1 for each label."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, one_hot
+
+_PENALTY = 0.5
+_FARTHEST = 6.0
+_EMPHASIS = 3.0
+
+
+class Ridge(nn.Module):
+    """Takes standardised features batch by batch, and is then solved in closed form."""
+
+    emphasis: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, width: int, labels: int, emphasised: slice | None) -> None:
+        """`emphasised` marks a dual encoder's own feature, which says most about words."""
+        super().__init__()
+        emphasis = torch.ones(width)
+        emphasis[emphasised or slice(0)] = _EMPHASIS
+        self.register_buffer("emphasis", emphasis, persistent=False)
+        self.register_buffer("weight", torch.zeros(labels, width))
+        self.register_buffer("bias", torch.zeros(labels))
+        self._sums: list[Tensor] = []
+
+    def _points(self, features: Tensor) -> Tensor:
+        return normalize(features.clamp(-_FARTHEST, _FARTHEST) * self.emphasis, dim=1)
+
+    def add(self, features: Tensor, labels: Tensor) -> None:
+        """Count in a batch with its (B,) labels."""
+        points, targets = self._points(features), one_hot(labels, len(self.bias)).float()
+        sums = [points.T @ points, points.T @ targets, points.sum(0), targets.sum(0)]
+        self._sums = [own.add_(old) for own, old in zip(sums, self._sums, strict=False)] or sums
+
+    def solve(self) -> None:
+        """Fit to all that was added, and forget it."""
+        (products, cross, total, counts), self._sums = self._sums, []
+        self.bias = counts / counts.sum().clamp_min(1)
+        products.diagonal().add_(_PENALTY)
+        centred = cross - total[:, None] * self.bias
+        self.weight = torch.cholesky_solve(centred, torch.linalg.cholesky(products)).T.contiguous()
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return (B, labels) scores, which are near 1 for a label that is there."""
+        return self._points(features) @ self.weight.T + self.bias
