@@ -1,6 +1,7 @@
 """Our own method: several simple classifiers, in a mix that validation data decides."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -155,6 +156,17 @@ class Blend(Method):
         return torch.tensor([float(any(part in term for part in parts)) for term in self._terms])
 
     def mixing(self) -> Mixing:
+        usual = self._usual_mixing()
+        if len(self.seen_pairs):
+            return usual
+        # With no seen pair, no bias can lift the unseen ones. And the heads, told of no pair, have
+        # learned which go together. So the guessed pairs' own frequencies are taken off instead.
+        changed = self._weights_of("frequency of pair", "ridge") * usual.free
+        start = usual.start * (1 - changed) - changed * self._weights_of("frequency")
+        simpler = usual.simpler | {"the mix that favours common pairs": usual}
+        return replace(usual, start=start, simpler=simpler)
+
+    def _usual_mixing(self) -> Mixing:
         used = 1 - self._weights_of("text", *self.settings.without)
         fallbacks = {}
         if "linear" not in self.settings.without:
