@@ -93,6 +93,18 @@ def test_a_text_term_that_misleads_is_turned_down(model):
     assert assessment.metrics().auc == chosen.metrics.auc >= plain.metrics.auc > spoiled.metrics.auc
 
 
+@pytest.mark.parametrize(("copies", "kept"), [(1, "the fitted mix"), (4, "the mix without text")])
+def test_words_that_only_tie_on_many_images_are_left_out(model, copies, kept):
+    opened = pairsight.load(model.folder.path)
+    assessment = opened.assess("val")
+    mixing = opened.network.method.mixing()
+    plain = replace(mixing.simpler["the mix without text"], free=mixing.free & False)
+    tied = replace(plain, fallbacks={}, simpler={"the mix without text": plain}, open_world=True)
+    images = {name: torch.cat([own] * copies) for name, own in assessment.images.items()}
+    labels = np.tile(assessment.labels, (copies, 1))
+    assert fit_mix(assessment.bank, opened.vocabulary, images, labels, tied).name == kept
+
+
 def test_names_that_say_nothing_change_nothing(train, rows):
     # Each label is read as the next one.
     sides = [sorted({row[k] for row in rows}) for k in (1, 2)]

@@ -19,6 +19,9 @@ from pairsight.training.selection import Figures, selection_score
 _MOST_IMAGES = 5000
 _MOST_OPEN_SCORES = 50_000_000
 _RETREATS = (0.5, 0.75, 0.9)
+_ENOUGH_TO_TIE = 100
+"""On so many images, mixes tie because both name them all. The fit then has nothing to go by, and
+leaves the further terms at their start, so the simpler mix is the safer."""
 _RIVALS = 64
 _PULL, _PULL_IMAGES = 0.2, 15.0
 """The penalty on leaving the start is `_PULL + _PULL_IMAGES / images`. Its first part stays with
@@ -150,10 +153,17 @@ def fit_mix(
     first = fitted(mixing)
     name = "the starting mix" if first is mixing.start else "the fitted mix"
     options = {name: first, **{k: fitted(v) for k, v in mixing.simpler.items()}, **mixing.fallbacks}
-    best = max(tried(options), key=lambda mix: selection_score(mix.metrics), default=None)
+    scored = list(tried(options))
+    best = max(scored, key=lambda mix: selection_score(mix.metrics), default=None)
     if best is None:
         raise DivergedError(f"Training failed: no mix of its terms gives finite scores. {REMEDY}")
-    if mixing.open_world and best.name != name:
+    equals = [
+        mix for mix in scored if selection_score(mix.metrics) == selection_score(best.metrics)
+    ]
+    simpler = [mix for mix in equals if mix.name in mixing.simpler]
+    if simpler and best.name == name and len(labels) >= _ENOUGH_TO_TIE:
+        best = simpler[0]
+    elif mixing.open_world and best.name != name:
         # A fallback knows less of the open world, so a step toward it is enough if it does as well.
         target = options[best.name] * first.abs().sum() / options[best.name].abs().sum()
         steps = {

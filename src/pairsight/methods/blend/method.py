@@ -135,7 +135,7 @@ class Blend(Method):
             self.language = Language(text)
         self.ridge: Ridge | None = None
         if not context.is_one_pair:
-            emphasised = context.joint_space and context.joint_space.columns
+            emphasised = context.joint_space.columns if context.joint_space else None
             self.ridge = Ridge(width, self.sizes[0], emphasised)
         self._terms = (
             *_START,
