@@ -98,7 +98,7 @@ def test_a_table_keeps_its_columns_and_an_unreadable_row_does_not_stop_the_rest(
     assert bad["error"] in errors
     output = command("predict", trained().folder.path, tmp_path, "--format", "jsonl")[1]
     assert [sorted(json.loads(line)) for line in output.splitlines()] == [
-        ["image", "predictions"],
+        ["attributes", "image", "object", "predictions"],
         ["error", "image"],
     ]
 
