@@ -21,7 +21,7 @@ def main() -> None:
         axes.errorbar(*zip(*sorted(points), strict=True), fmt="o-", capsize=3, label=recipe)
     axes.set_xticks(range(len(_COUNTS)), _COUNTS)
     axes.set(xlabel="Training photos a pair", ylabel="Test AUC on natural photos", ylim=(0, None))
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="center")
     figure.savefig(_DOCS / "auc-photos.png", dpi=110)
 
 
