@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -17,9 +17,9 @@ from pairsight.core.parallel import chunks, map_ahead
 from pairsight.core.photos import UnreadablePhotoError, open_header, shrink_photo
 from pairsight.data.dataset import SPLITS, Dataset, Problem, Record
 from pairsight.data.image_files import dead_link
+from pairsight.data.near_duplicates import Sketches, originals
 
 SKETCH_SHAPE = (12, 12, 3)
-_NEAR_DUPLICATE_RMS = 2.0
 _FILES_PER_TASK = 64
 _LARGE_FILE = 100_000_000
 Sketch = NDArray[np.uint8]
@@ -130,39 +130,20 @@ def verify(data: Dataset) -> Verified:
     return decode_all(add_digests(data), sketches), sketches
 
 
-def _near_duplicates(
-    training: Sequence[Record], held_out: Sequence[Record], sketches: dict[bytes, Sketch]
-) -> list[tuple[Record, Record]]:
-    """Pair each held-out image with a training image that looks like a resaved copy, if any."""
-    from scipy.spatial import KDTree
-
-    if not training or not held_out:
-        return []
-
-    def coarse(records: Sequence[Record]) -> NDArray[np.float32]:
-        stacked = np.stack([sketches[record.digest] for record in records])
-        means = stacked.reshape(-1, 3, 4, 3, 4, 3).mean((2, 4), dtype=np.float32)
-        return means.reshape(len(records), -1)
-
-    # Averaging never increases the RMS difference, so the coarse search bounds the fine one.
-    reach = _NEAR_DUPLICATE_RMS * np.sqrt(27)
-    tree = KDTree(coarse(training))
-    _, neighbours = tree.query(coarse(held_out), k=4, distance_upper_bound=reach, eps=0.5)
-    found = []
-    for record, rows in zip(held_out, neighbours, strict=True):
-        for row in rows[rows < len(training)]:
-            difference = sketches[record.digest].astype(np.float32) - sketches[training[row].digest]
-            if np.sqrt(np.mean(difference**2)) < _NEAR_DUPLICATE_RMS:
-                found.append((record, training[row]))
-                break
-    return found
+def stacked(sketches: dict[bytes, Sketch], digests: Iterable[bytes]) -> Sketches:
+    """Return some photos' sketches as one array."""
+    return np.array([sketches[d] for d in digests], dtype=np.uint8).reshape(-1, *SKETCH_SHAPE)
 
 
 def crossing_duplicates(data: Dataset, sketches: dict[bytes, Sketch]) -> list[Problem]:
     """Warn of each held-out image that is almost the same as a training image."""
-    held_out = data.part("val") + data.part("test")
+    held_out, training = data.part("val") + data.part("test"), data.part("train")
+    places = originals(
+        *(stacked(sketches, (r.digest for r in own)) for own in (held_out, training))
+    )
+    copies = [(r, training[place]) for r, place in zip(held_out, places, strict=True) if place >= 0]
     return [
         Problem("near-duplicate", f"{copy.path} ({copy.split}) looks like {kept.path} (train).", 0)
-        for copy, kept in _near_duplicates(data.part("train"), held_out, sketches)
+        for copy, kept in copies
         if copy.digest != kept.digest
     ]

@@ -38,13 +38,17 @@ HELD_OUT = "held_out.safetensors"
 WORDS = "words.safetensors"
 EXAMPLES = "examples.safetensors"
 FEASIBILITY = "feasibility.safetensors"
+SKETCHES = "sketches.safetensors"
 CALIBRATION = "calibration.json"
 CHECKPOINT = "checkpoint.safetensors"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
 ACCEPTED = ".accepted"
 """A finished replacement, which is the run until its files are in their usual places."""
-TENSOR_FILES = (WEIGHTS, REFIT_WEIGHTS, VALIDATION, HELD_OUT, WORDS, EXAMPLES, FEASIBILITY)
+TENSOR_FILES = (
+    *(WEIGHTS, REFIT_WEIGHTS, VALIDATION, HELD_OUT, WORDS, EXAMPLES, FEASIBILITY),
+    SKETCHES,
+)
 TEXT_FILES = (CALIBRATION, HISTORY, IMAGES, VOCABULARY, RECIPE)
 OWN_FILES = (REPORT, CHECKPOINT, *TENSOR_FILES, *TEXT_FILES, MANIFEST)
 

@@ -10,11 +10,13 @@ from pairsight.core.batch import ImageFeatures
 from pairsight.core.files import write_bytes
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.dataset import Record
+from pairsight.features.verified_data import known_sketches
 from pairsight.model.extension import extend_network
 from pairsight.model.model import Model
 from pairsight.runs import folder as files
 from pairsight.runs import ownership
 from pairsight.runs.manifest import AddedWords
+from pairsight.runs.sketches import read_sketches, write_sketches
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.scoring.candidates import ValidationSample
 from pairsight.scoring.fields import FieldCalibration
@@ -75,7 +77,11 @@ def write_extended_run(
     if source.has(files.IMAGES):
         data = source.read_images(model.manifest)
         trained = [replace(record, split="train") for record in examples]
-        place.write_images(replace(data, records=data.records + trained))
+        data = replace(data, records=data.records + trained)
+        place.write_images(data)
+        sketches = read_sketches(source, model.manifest) | known_sketches(examples)
+        if all(record.digest in sketches for record in data.records):
+            write_sketches(place, data, sketches)
     place.write_vocabulary(*vocabularies)
     place.write_calibration(model.calibration_for(), _field_calibration(model, vocabularies))
     place.write_tensors(files.WORDS, tensors)

@@ -7,6 +7,7 @@ from pairsight.core.devices import Workers
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.dataset import Dataset, Record
 from pairsight.features.images import ImageSet
+from pairsight.features.verified_data import known_sketches
 from pairsight.methods.interface import Embeddings
 from pairsight.model.network import Network
 from pairsight.model.pretrained import PretrainedModels
@@ -14,6 +15,7 @@ from pairsight.recipes.schema import Recipe
 from pairsight.runs import folder as files
 from pairsight.runs import ownership
 from pairsight.runs.fingerprint import in_content_order
+from pairsight.runs.sketches import write_sketches
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.scoring.evaluation import candidate_pairs
 from pairsight.training import preparation
@@ -87,6 +89,7 @@ class Stages:
         self.folder.write_vocabulary(*self.network.vocabularies)
         self.folder.write_images(self.data)
         self.folder.write_history([])
+        write_sketches(self.folder, self.data, known_sketches(self.data.records))
         manifest.status = "training"
         self.folder.write_manifest(manifest)
 

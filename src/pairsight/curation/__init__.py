@@ -1,0 +1,1 @@
+"""Improving the labels: audit, suggestions, review and comparison."""
