@@ -106,7 +106,12 @@ def split(
     from pairsight.data.dataset import DataSettings
     from pairsight.data.preparation import write_split
 
-    write_split(data, out, DataSettings(**data_settings), seed, overwrite)
+    settings, splitter = DataSettings(**data_settings), None
+    if settings.split_like is not None:
+        from pairsight.training.run_data import splitter_for  # Reading a run loads torch.
+
+        splitter = splitter_for(settings, seed)
+    write_split(data, out, settings, seed, overwrite, splitter)
     print(printable(f"Wrote {out}."))
 
 

@@ -41,6 +41,9 @@ _OPTIONS = {
         str | None, Option(help="The column of train, val and test, or a flag for one of them.")
     ],
     "new_split": Annotated[bool | None, Option(help="Drop a split that the data has.")],
+    "split_like": Annotated[
+        str | None, Option(metavar="RUN", help="Keep this run's photos on the sides that it has.")
+    ],
     "folders": Annotated[
         str | None,
         Option(metavar="PATTERN", help="What the folders' names are, such as object/attribute."),
@@ -95,6 +98,8 @@ def _adding(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
 
 
 for_splitting = _adding()
-for_checking = _adding(without=("skip_unusable",))
-for_evaluating = _adding(without=("group_column", "unlisted", "sample", "sample_seed"))
+for_checking = _adding(without=("skip_unusable", "split_like"))
+for_evaluating = _adding(
+    without=("group_column", "unlisted", "sample", "sample_seed", "split_like")
+)
 for_photos = _adding(without=tuple(_OPTIONS.keys() - {"image_column", "images", "encoding"}))

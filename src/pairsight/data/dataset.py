@@ -1,5 +1,6 @@
 """Labelled images, whatever they were read from."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -50,6 +51,14 @@ class DataSettings(Settings):
     """The share of seen pairs' images held out for validation, and again for test."""
     split_seed: int | None = Field(default=None, ge=0)
     """By default, the run's seed."""
+    split_like: Annotated[str | None, Fact.NEEDS_ITS_TABLE, Fact.FREE_ON_RESUME] = None
+    """A run whose photos keep their sides. A resumed run keeps its own, and does not read it."""
+
+    @field_validator("split_like", mode="before")
+    @classmethod
+    def _as_a_whole_path(cls, run: Any) -> Any:
+        is_path = isinstance(run, str | os.PathLike)
+        return os.path.abspath(os.path.expanduser(run)) if is_path else run
 
     @field_validator("attribute_column")
     @classmethod
@@ -134,7 +143,8 @@ class Dataset:
     """A benchmark's pair list for each split."""
     layout: Layout = field(default_factory=Layout)
     split_origin: str = ""
-    """Where the records' sides, if any, were read from."""
+    """Where the records' sides, if any, were read from. Once the data is split, it is empty
+    if pairsight made every side."""
     tables: tuple[str, ...] = ()
     """The files in a folder that the labels were read from."""
 

@@ -1,13 +1,12 @@
 """Choosing the whole pairs that training will not see."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import compress
-
-import numpy as np
 
 from pairsight.data.dataset import Record
 from pairsight.data.graphs import on_a_cycle
+from pairsight.data.lots import Lots
 
 OBJECT = -1
 ANY_SIDE = "either"
@@ -49,6 +48,7 @@ class _Training:
             for pair in kind[0]:
                 self._holders[pair].append(kind)
         self.partners = Counter(concept for pair in self.pairs for concept in _halves(pair))
+        self._at_first = self.images.copy()
 
     def cost(self, pair: Pair) -> Counter[Concept]:
         """Count the images that each label would lose with this pair."""
@@ -56,6 +56,15 @@ class _Training:
         for kind in self._holders[pair]:
             lost.update(dict.fromkeys(kind[1], self._kinds[kind]))
         return +lost
+
+    def can_spare(self, pair: Pair, partners: int, share: float) -> bool:
+        """Whether its halves are in that many pairs, and each label keeps that share of images."""
+        if not self.pairs[pair] or min(self.partners[half] for half in _halves(pair)) < partners:
+            return False
+        return all(
+            self.images[concept] - lost >= max(share * self._at_first[concept], 1)
+            for concept, lost in self.cost(pair).items()
+        )
 
     def hold_out(self, pair: Pair) -> None:
         self.images.subtract(self.cost(pair))
@@ -78,59 +87,71 @@ def count_kinds(records: Iterable[Record]) -> Counter[_Kind]:
     return Counter((pairs_of(record), concepts_of(record)) for record in records)
 
 
-def _in_turn(counts: Counter[Pair], random: np.random.Generator) -> list[Pair]:
-    """Shuffle the pairs so that the columns take turns, with the very small pairs last."""
-    ordered = sorted(counts)
-    shuffled = [ordered[i] for i in random.permutation(len(ordered))]
+def _in_turn(pairs: list[Pair], counts: Counter[Pair]) -> list[Pair]:
+    """Reorder the pairs so that the columns take turns, with the very small pairs last."""
     turns: Counter[tuple[bool, int]] = Counter()
     places = {}
-    for pair in shuffled:
+    for pair in pairs:
         queue = counts[pair] < _ENOUGH_IMAGES, pair[0]
         turns[queue] += 1
-        places[pair] = queue[0], turns[queue]
-    return sorted(shuffled, key=places.__getitem__)
+        places[pair] = queue[0], turns[queue], pair[0]
+    return sorted(pairs, key=places.__getitem__)
 
 
 def choose_pairs(
-    kinds: Counter[_Kind], sides: list[str], share: float, random: np.random.Generator
+    kinds: Counter[_Kind],
+    sides: list[str],
+    share: float,
+    lots: Lots,
+    earlier: Mapping[Pair, str],
+    barred: Collection[Pair],
 ) -> dict[Pair, str]:
-    """Give a side to some pairs, such that every label stays in training."""
+    """Give a side to some pairs, such that every label stays in training.
+
+    The sides take turns from the two ends of the pairs' order, so that other rows change the choice
+    only where the taking stops. The `earlier` ones keep their sides, and `barred` ones get none.
+    """
     left = _Training(kinds)
-    counts, images = left.pairs.copy(), left.images.copy()
-    shuffled = _in_turn(counts, random)
-    wanted = len(sides) * max(round(share * len(counts)), 1)
+    counts = left.pairs.copy()
     # With several pairs an image, the images run out before the pairs do, so they get no slack.
     slack = 1.5 if all(len(pairs) < 2 for pairs, _ in kinds) else 1.0
-    budget = slack * share * len(sides) * sum(n for (pairs, _), n in kinds.items() if pairs)
-    largest = budget / max(len({pair[0] for pair in counts}), 1)
+    budget = slack * share * sum(n for (pairs, _), n in kinds.items() if pairs)
+    largest = budget * len(sides) / max(len({pair[0] for pair in counts}), 1)
+    chosen: dict[Pair, str] = {}
+    images: Counter[str] = Counter()
 
-    chosen: list[Pair] = []
+    def hold_out(pair: Pair, side: str) -> None:
+        chosen[pair] = side
+        images[side] += left.pairs[pair]
+        left.hold_out(pair)
+
+    for pair, side in sorted(earlier.items()):
+        if not left.pairs[pair] or left.can_spare(pair, partners=1, share=0):
+            hold_out(pair, side)
+    line = sorted((p for p in counts if p not in earlier and p not in barred), key=lots)
+    ends = [_in_turn(end, counts) for end in (line, line[::-1])]
+    turns = [turn for row in zip(*ends, strict=True) for turn in zip(row, sides, strict=False)]
+
+    wanted = {side: max(round(share * len(line)), side not in chosen.values()) for side in sides}
+    for pair, side in turns:
+        fits = wanted[side] and left.pairs[pair] <= min(budget - images[side], largest)
+        if fits and left.can_spare(pair, partners=3, share=0.5):
+            hold_out(pair, side)
+            wanted[side] -= 1
+
+    # That leaves each label well covered. A side that it left empty takes what a tiny set allows.
     implied: set[Pair] | None = None
-    # The first pass leaves each concept well covered. The second takes what a tiny set allows.
-    for careful in (True, False):
-        for pair in shuffled:
-            if len(chosen) >= (wanted if careful else len(sides)):
-                break
-            size, least = left.pairs[pair], 3 if careful else 2
-            if not size or min(left.partners[half] for half in _halves(pair)) < least:
-                continue
-            if careful and size > min(budget, largest):
-                continue
-            after = {c: left.images[c] - lost for c, lost in left.cost(pair).items()}
-            if any(count < (images[c] / 2 if careful else 1) for c, count in after.items()):
-                continue
-            # Pairs that share nothing cannot teach which of their two labels is which.
-            if not careful and chosen:
-                implied = left.implied() if implied is None else implied
-                if pair not in implied:
-                    continue
-            chosen.append(pair)
-            left.hold_out(pair)
-            implied = None
-            budget -= size
-    if len(chosen) < len(sides):
-        return dict.fromkeys(chosen, ANY_SIDE)
-    # Dealing them out by size gives the sides similar numbers of images.
-    chosen.sort(key=lambda pair: (pair[0], -counts[pair]))
-    snake = sides + sides[::-1]
-    return {pair: snake[i % len(snake)] for i, pair in enumerate(chosen)}
+    for pair, _ in turns:
+        if not (empty := [side for side in sides if not images[side]]):
+            break
+        if not left.can_spare(pair, partners=2, share=0):
+            continue
+        # Pairs that share nothing cannot teach which of their two labels is which.
+        if chosen and pair not in (implied := left.implied() if implied is None else implied):
+            continue
+        hold_out(pair, empty[0])
+        implied = None
+    new = [pair for pair in chosen if pair not in earlier]
+    if new and not earlier and not all(images[side] for side in sides):
+        chosen |= dict(zip(new, sides if len(new) > 1 else [ANY_SIDE], strict=False))
+    return chosen

@@ -26,7 +26,7 @@ def split_source(data: Dataset) -> str | None:
     return data.split_origin or "the records" if given else None
 
 
-def describe_reading(data: Dataset) -> list[str]:
+def describe_reading(data: Dataset, from_a_run: bool = False) -> list[str]:
     """List the labels with their counts, and say where the split comes from."""
 
     def line(kind: str, column: str, counts: dict[str, int]) -> str:
@@ -37,8 +37,9 @@ def describe_reading(data: Dataset) -> list[str]:
 
     attributes, objects = count_labels(data)
     source = split_source(data)
+    otherwise = "as in the run" if from_a_run else "made by pairsight, from the seed"
     return [
         *(line("attribute", column, counts) for column, counts in attributes.items()),
         line("object", data.layout.object, objects),
-        f"Split: from {source}." if source else "Split: made by pairsight, from the seed.",
+        f"Split: from {source}." if source else f"Split: {otherwise}.",
     ]

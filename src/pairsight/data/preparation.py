@@ -10,10 +10,14 @@ from pairsight.core.outputs import SPLIT, check_output
 from pairsight.data.dataset import Dataset, DataSettings, list_problems
 from pairsight.data.label_tables import write_label_table
 from pairsight.data.overview import describe_reading
+from pairsight.data.recognition import SketchesByDigest
 from pairsight.data.sources import Source, read_data
 from pairsight.data.split_summary import describe_split
 from pairsight.data.splits import ensure_split
 from pairsight.data.verification import Verified, crossing_duplicates, verify
+
+Splitter = Callable[[Dataset, SketchesByDigest], Dataset]
+"""Gives verified data the sides that a run has."""
 
 
 def prepare_data(
@@ -21,12 +25,15 @@ def prepare_data(
     settings: DataSettings,
     seed: int,
     verifier: Callable[[Dataset], Verified] = verify,
+    splitter: Splitter | None = None,
 ) -> Dataset:
     """Read, verify and split the data, telling the user what was found and what was held out."""
     data, sketches = verifier(read_data(source, settings))
-    for line in data.require_usable(settings.skip_unusable) + describe_reading(data):
+    lines = data.require_usable(settings.skip_unusable)
+    for line in lines + describe_reading(data, from_a_run=splitter is not None):
         say(line)
-    data = ensure_split(replace(data, notes=[]), settings, seed)
+    data = replace(data, notes=[])
+    data = splitter(data, sketches) if splitter else ensure_split(data, settings, seed)
     for line in data.notes + describe_split(data):
         say(line)
     if copies := crossing_duplicates(data, sketches):
@@ -39,7 +46,12 @@ def prepare_data(
 
 
 def write_split(
-    source: Path, out: Path, settings: DataSettings, seed: int, overwrite: bool = False
+    source: Path,
+    out: Path,
+    settings: DataSettings,
+    seed: int,
+    overwrite: bool = False,
+    splitter: Splitter | None = None,
 ) -> None:
     """Write the table, with its split column, that training would make from this seed."""
     check_output(out, SPLIT, [source])
@@ -55,5 +67,5 @@ def write_split(
         check_output(out, SPLIT, [data.source, *data.tables])
         return verify(data)
 
-    data = prepare_data(source, settings, seed, verifier)
+    data = prepare_data(source, settings, seed, verifier, splitter)
     write_label_table(data.records, out, data.layout)

@@ -1,73 +1,17 @@
 """Holding out whole pairs, and some images of the other pairs, for validation and test."""
 
-from collections import Counter, defaultdict
 from dataclasses import replace
 
-import numpy as np
-
 from pairsight.core.errors import InputError
-from pairsight.data.dataset import UNUSED, Dataset, DataSettings, Record
-from pairsight.data.graphs import components
-from pairsight.data.held_pairs import (
-    ANY_SIDE,
-    Pair,
-    choose_pairs,
-    concepts_of,
-    count_kinds,
-    pairs_of,
-)
+from pairsight.data.dataset import Dataset, DataSettings, Record
+from pairsight.data.dealing import Inherited, deal
+from pairsight.data.held_pairs import choose_pairs, count_kinds, pairs_of
+from pairsight.data.lots import lots_from
 from pairsight.data.split_summary import describe_split as describe_split
 from pairsight.data.split_summary import split_counts as split_counts
+from pairsight.data.units import units_of
 
 _ATTEMPTS = 12
-Unit = list[Record]
-"""Records that must stay on one side: identical files, and members of one group."""
-
-
-def _units(records: list[Record]) -> list[Unit]:
-    def photo(record: Record) -> bytes | str:
-        return record.digest or record.path
-
-    tied = components((photo(r), ("group", r.group)) for r in records if r.group is not None)
-    units: dict[object, Unit] = defaultdict(list)
-    # Sorting makes the split independent of the order of the rows.
-    for record in sorted(records, key=lambda record: (record.digest, record.path)):
-        units[tied.get(photo(record), photo(record))].append(record)
-    return list(units.values())
-
-
-def _assign(
-    units: list[Unit], held_out: dict[Pair, str], sides: list[str], share: float
-) -> list[Record]:
-    """Give each unit a side. Held-out rows in a unit of another side become unused."""
-    shares = {"train": 1 - share * len(sides), **dict.fromkeys(sides, share)}
-    trained: set[object] = set()
-    filled: dict[object, Counter[str]] = defaultdict(Counter)
-    records = []
-    for unit in units:
-        homes = [next((held_out[p] for p in pairs_of(r) if p in held_out), None) for r in unit]
-        free = [record for record, home in zip(unit, homes, strict=True) if home is None]
-        ordinary = {pair for record in free for pair in pairs_of(record)}
-        votes = Counter(home for home in homes if home is not None)
-        needs: set[object] = {concept for record in free for concept in concepts_of(record)}
-        if len(unit) == 1 or (len(set(map(pairs_of, free))) == 1 and not votes):
-            needs |= ordinary
-        tally = filled["mixed" if votes else "ordinary"]
-        if not needs <= trained:
-            side = "train"
-        elif votes.total() > len(unit) / 2:
-            side, tally = votes.most_common(1)[0][0], filled["held out"]
-            if side == ANY_SIDE:
-                side = min(sides, key=lambda name: tally[name])
-        else:
-            side = min(shares, key=lambda name: (tally[name] + len(unit) / 2) / shares[name])
-        tally[side] += len(unit)
-        if side == "train":
-            trained |= needs | ordinary
-        for record, home in zip(unit, homes, strict=True):
-            fits = home in (None, side) or (home == ANY_SIDE and side != "train")
-            records.append(replace(record, split=side if fits else UNUSED))
-    return records
 
 
 def _kinds_present(records: list[Record]) -> set[tuple[str | None, bool]]:
@@ -81,11 +25,11 @@ def _hold_out(
     data: Dataset, records: list[Record], sides: list[str], settings: DataSettings, seed: int
 ) -> tuple[list[Record], bool]:
     """Return the records with their sides, and whether any whole pair is held out."""
-    kinds, units = count_kinds(records), _units(records)
+    kinds, units = count_kinds(records), units_of(records)
     best: tuple[tuple[bool, int], list[Record]] | None = None
     for attempt in range(_ATTEMPTS):
-        random = np.random.default_rng([seed, attempt])
-        held_out = choose_pairs(kinds, sides, settings.held_out_pairs, random)
+        lots = lots_from(seed, attempt)
+        held_out = choose_pairs(kinds, sides, settings.held_out_pairs, lots, {}, ())
         # Rows with half a pair can teach what their whole pairs, if any, cannot test.
         if not held_out and not data.layout.has_blanks:
             count = len({pair for pairs, _ in kinds for pair in pairs})
@@ -96,8 +40,7 @@ def _hold_out(
                 + " --new-split would use the test images too."
                 * ("test" not in sides)
             )
-        order = random.permutation(len(units))
-        result = _assign([units[i] for i in order], held_out, sides, settings.held_out_images)
+        result = deal(units, held_out, sides, settings.held_out_images, lots, Inherited())
         wanted = {(side, is_seen) for side in sides for is_seen in (True, not held_out)}
         present = _kinds_present(result)
         quality = (("val", not held_out) in present, len(present & wanted))
@@ -114,19 +57,39 @@ def _hold_out(
     return best[1], bool(held_out)
 
 
-def ensure_split(data: Dataset, settings: DataSettings, seed: int) -> Dataset:
-    """Make the sides that the data lacks out of its training rows. Given sides stay as they are."""
+def sides_to_make(data: Dataset) -> list[str]:
+    """Return the held-out sides that have to come out of the data's training rows."""
     given = {record.split for record in data.records}
     if not given & {None, "train"}:
         raise InputError(f"{data.source}: has no training rows. Mark some rows' split as train.")
-    if "val" in given:
-        return data
-    sides = ["val"] if "test" in given else ["val", "test"]
-    pool = [record for record in data.records if record.split in (None, "train")]
-    seed = seed if settings.split_seed is None else settings.split_seed
-    assigned, has_pairs = _hold_out(data, pool, sides, settings, seed)
+    return [] if "val" in given else ["val"] if "test" in given else ["val", "test"]
+
+
+def open_rows(data: Dataset) -> list[Record]:
+    """Return the rows from which missing sides are made."""
+    return [record for record in data.records if record.split in (None, "train")]
+
+
+def with_sides(data: Dataset, assigned: list[Record], *notes: str) -> Dataset:
+    """Put records with sides in the open rows' places. `split_origin` stays if others had sides."""
     placed = {record.path: record for record in assigned}
-    records = [placed.get(record.path, record) for record in data.records]
+    return replace(
+        data,
+        records=[placed.get(record.path, record) for record in data.records],
+        notes=[*data.notes, *notes],
+        listed_pairs=None if assigned else data.listed_pairs,
+        split_origin=data.split_origin or "the records"
+        if len(assigned) < len(data.records)
+        else "",
+    )
+
+
+def ensure_split(data: Dataset, settings: DataSettings, seed: int) -> Dataset:
+    """Make the sides that the data lacks out of its training rows. Given sides stay as they are."""
+    if not (sides := sides_to_make(data)):
+        return with_sides(data, [])
+    seed = seed if settings.split_seed is None else settings.split_seed
+    assigned, has_pairs = _hold_out(data, open_rows(data), sides, settings, seed)
     held = "whole pairs" if has_pairs else "images, as no whole pair can be spared,"
     note = f"Held out {held} for {' and '.join(sides)}, with the seed {seed}."
-    return replace(data, records=records, notes=[*data.notes, note], listed_pairs=None)
+    return with_sides(data, assigned, note)

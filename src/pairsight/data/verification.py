@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -130,7 +130,7 @@ def verify(data: Dataset) -> Verified:
     return decode_all(add_digests(data), sketches), sketches
 
 
-def stacked(sketches: dict[bytes, Sketch], digests: Iterable[bytes]) -> Sketches:
+def stacked(sketches: Mapping[bytes, Sketch], digests: Iterable[bytes]) -> Sketches:
     """Return some photos' sketches as one array."""
     return np.array([sketches[d] for d in digests], dtype=np.uint8).reshape(-1, *SKETCH_SHAPE)
 

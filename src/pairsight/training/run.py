@@ -11,9 +11,7 @@ from pairsight.core.console import duration, say
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError, import_extra
 from pairsight.core.version import __version__
-from pairsight.data.preparation import prepare_data
 from pairsight.data.sources import Source
-from pairsight.features.verified_data import verify_once
 from pairsight.methods.registry import code_digest
 from pairsight.model.model import Model
 from pairsight.model.pretrained import PretrainedModels
@@ -29,6 +27,7 @@ from pairsight.training.checkpoint import read_checkpoint
 from pairsight.training.divergence import DivergedError
 from pairsight.training.forecast import expected_seconds
 from pairsight.training.label_forms import require_label_forms, require_labels
+from pairsight.training.run_data import run_data
 from pairsight.training.settling import settle
 from pairsight.training.stages import FIRST, Stages
 
@@ -42,7 +41,7 @@ def _execute(
     workers: Workers,
 ) -> None:
     started = time.monotonic()
-    data = prepare_data(source, recipe.data, recipe.seed, verify_once)
+    data = run_data(source, recipe, folder, earlier)
     require_label_forms(recipe, data.layout.forms)
     require_labels(data)
     fingerprint, checkpoint = data_fingerprint(data), None
