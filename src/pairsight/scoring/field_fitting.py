@@ -16,7 +16,7 @@ from pairsight.scoring.contests import pick_contests
 from pairsight.scoring.fields import FieldCalibration, FieldReader, ListCalibration, list_evidence
 
 _RIVALS = 256
-_BIAS_SPREAD = 2.0
+BIAS_SPREAD = 2.0
 """Of a Gaussian prior, in nats. It keeps the bias finite where validation has no unseen pair."""
 _OFFSET_SPREAD = 0.7
 _ENOUGH_POSITIVES = 10
@@ -49,7 +49,7 @@ def calibrate_pairs(
 
     def loss(values: Tensor) -> Tensor:
         losses = contests.losses(logits * values[0].exp() + values[1] * unseen)
-        return losses.sum() + values[0] ** 2 + (values[1] / _BIAS_SPREAD) ** 2 / 2
+        return losses.sum() + values[0] ** 2 + (values[1] / BIAS_SPREAD) ** 2 / 2
 
     log_scale, shift = minimised(loss, 2).tolist()
     temperature = float(np.exp(-log_scale))

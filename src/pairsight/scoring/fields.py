@@ -47,6 +47,11 @@ class ColumnCalibration:
     temperature: float = 1.0
     lists: ListCalibration | None = None
 
+    def chosen(self, probabilities: Tensor) -> Tensor:
+        """Mark what belongs in each cell: the best value, and a list's others that pass."""
+        least = probabilities.new_tensor(self.lists.thresholds if self.lists else torch.inf)
+        return (probabilities >= least).scatter(1, probabilities.argmax(1, keepdim=True), True)
+
 
 @dataclass(frozen=True)
 class FieldCalibration:
@@ -73,6 +78,13 @@ class Fields:
     """(N, O)."""
     attributes: list[Tensor]
     """(N, A) for each column. Those of a column of lists need not add up to 1."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Fields"]) -> "Fields":
+        """Stack several runs of images, on the CPU."""
+        columns = zip(*(part.attributes for part in parts), strict=True)
+        objects = torch.cat([part.objects for part in parts]).cpu()
+        return cls(objects, [torch.cat(blocks).cpu() for blocks in columns])
 
 
 class Chooser:
@@ -195,6 +207,4 @@ class FieldReader:
             self.fields(joints, known and [own[rows] for own in known])
             for rows, joints in self.joints(images)
         ]
-        columns = zip(*(part.attributes for part in parts), strict=True)
-        objects = torch.cat([part.objects for part in parts]).cpu()
-        return Fields(objects, [torch.cat(blocks).cpu() for blocks in columns])
+        return Fields.joined(parts)
