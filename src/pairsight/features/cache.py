@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import shutil
+import threading
 import time
 import zlib
 from collections.abc import Sequence
@@ -70,6 +71,8 @@ class FeatureStore:
         self.folder = cache_folder() / name
         self._about = {"model": model, **identity}
         self._values, self._index = self.folder / "values", self.folder / "index"
+        self._entries, self._reading = bytearray(), threading.Lock()
+        self._latest: dict[bytes, int] = {}
 
     def values(self) -> NDArray[Any]:
         """Map the rows that exist now."""
@@ -78,22 +81,33 @@ class FeatureStore:
             return np.empty((0, *self.shape), self.dtype)
         return np.asarray(np.memmap(self._values, self.dtype, "r", shape=(count, *self.shape)))
 
+    def _catch_up(self, rows: int) -> None:
+        """Read the entries that were added since the last look."""
+        size = self._index.stat().st_size if self._index.exists() else 0
+        known, count = len(self._entries) // _ENTRY_BYTES, min(size // _ENTRY_BYTES, rows)
+        if count < known:
+            known, self._entries, self._latest = 0, bytearray(), {}
+        if count > known:
+            with self._index.open("rb") as file:
+                file.seek(known * _ENTRY_BYTES)
+                added = file.read((count - known) * _ENTRY_BYTES)
+            starts = range(0, len(added), _ENTRY_BYTES)
+            self._latest |= {added[i : i + DIGEST_BYTES]: known + i // _ENTRY_BYTES for i in starts}
+            self._entries += added
+
     def find(self, digests: Sequence[bytes]) -> NDArray[np.int64]:
         """Return each image's row, or -1 where it is missing or damaged."""
-        index = self._index.read_bytes() if self._index.exists() else b""
-        values = self.values()
-        if index and os.access(self.folder, os.W_OK):
-            os.utime(self.folder)  # The time of last use, for pruning.
-        latest = {
-            index[row * _ENTRY_BYTES : row * _ENTRY_BYTES + DIGEST_BYTES]: row
-            for row in range(min(len(index) // _ENTRY_BYTES, len(values)))
-        }
         rows = np.full(len(digests), -1, dtype=np.int64)
-        for position, digest in enumerate(digests):
-            if (row := latest.get(digest)) is not None:
-                end = (row + 1) * _ENTRY_BYTES
-                if index[end - 4 : end] == _checksum(digest, values[row]):
-                    rows[position] = row
+        with self._reading:
+            values = self.values()
+            self._catch_up(len(values))
+            for position, digest in enumerate(digests):
+                if (row := self._latest.get(digest)) is not None:
+                    end = (row + 1) * _ENTRY_BYTES
+                    if self._entries[end - 4 : end] == _checksum(digest, values[row]):
+                        rows[position] = row
+        if self._entries and os.access(self.folder, os.W_OK):
+            os.utime(self.folder)  # The time of last use, for pruning.
         return rows
 
     def append(self, digests: Sequence[bytes], rows: NDArray[Any]) -> None:
