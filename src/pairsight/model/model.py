@@ -10,6 +10,7 @@ from pairsight.data.dataset import DataSettings
 from pairsight.data.image_files import image_paths
 from pairsight.data.sources import Source
 from pairsight.model.assessment import Assessment, Evaluation
+from pairsight.model.embedded import Embedded, check_features_file, embed
 from pairsight.model.filling import FilledTable, fill_table
 from pairsight.model.held_out import held_out_data
 from pairsight.model.predictor import ImageResult, Predictor
@@ -54,6 +55,8 @@ class Model(StoredRun):
         attribute: str | None = None,
         object: str | None = None,
         min_probability: float | None = None,
+        target_accuracy: float | None = None,
+        cache: bool = True,
     ) -> list[ImageResult]:
         """Return a result for each image. An unreadable one has an `error` and no predictions.
 
@@ -64,9 +67,22 @@ class Model(StoredRun):
             attribute: An attribute that every image is known to have.
             object: An object that every image is known to be.
             min_probability: Mark a result `unsure` if its best probability is lower.
+            target_accuracy: Mark the pair and each field `unsure` unless this share of such
+                answers should be right. `predictor().promise(...)` tells how many that leaves.
+            cache: Keep the features of files, and use those that are kept.
         """
         predictor = self.predictor(pairs, attribute, object)
-        return list(predictor.stream(each_photo(images), top_k, min_probability))
+        promise = None if target_accuracy is None else predictor.promise(target_accuracy)
+        return list(predictor.stream(each_photo(images), top_k, min_probability, promise, cache))
+
+    def embed(self, images: Photo | Iterable[Photo], out: PathLike | None = None) -> Embedded:
+        """Return the photos' features with their names, and write them to an .npz or .csv file."""
+        if out is not None:
+            check_features_file(out)
+        found = embed(self, each_photo(images))
+        if out is not None:
+            found.save(out)
+        return found
 
     def fill(
         self, table: PathLike, *, min_probability: float = 0.0, **data_settings: Any
@@ -105,9 +121,9 @@ class Model(StoredRun):
         return self.assess(split, world, data, data_settings).evaluation(top_k, intervals)
 
     def search(
-        self, query: str, images: PathLike | Iterable[PathLike], top_k: int = 10
+        self, query: Photo, images: PathLike | Iterable[PathLike], top_k: int = 10
     ) -> SearchResult:
-        """Rank files, or the photos in folders, by a pair, an attribute or an object."""
+        """Rank files, or the photos in folders, by labels, free text or an example photo."""
         places = [images] if isinstance(images, str | os.PathLike) else images
         return search(self, query, (p for place in places for p in image_paths(place)), top_k)
 

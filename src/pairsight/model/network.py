@@ -81,6 +81,7 @@ class Network(nn.Module):
         self.method: Method = methods[0]
         self.others = nn.ModuleList(methods[1:])
         self.autocast: Callable[[], AbstractContextManager[object]] = nullcontext
+        self.workers: Workers | None = None
         if (recipe.text.name or recipe.text.layers) and not pins and self.method.list_prompts():
             raise InputError(
                 "Plain prompts are read by the backbone's own, whole text tower. Leave out "
@@ -109,6 +110,7 @@ class Network(nn.Module):
 
     def place(self, workers: Workers) -> Self:
         """Move to the device, and run every tower at the workers' precision."""
+        self.workers = workers
         for module in self.modules():
             if isinstance(module, Network | TextTower | AdapterMixture):
                 module.autocast = workers.autocast

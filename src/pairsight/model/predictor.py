@@ -1,23 +1,21 @@
 """Naming the pairs in photos."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
 from pairsight.backbones.image_tower import PIXELS
 from pairsight.core.batch import ImageFeatures
+from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
 from pairsight.core.layout import ColumnLabels
-from pairsight.core.parallel import chunks, map_ahead
-from pairsight.core.photos import Photo, UnreadablePhotoError
-from pairsight.features.extraction import pixel_batch_size
+from pairsight.core.photos import Photo
+from pairsight.features.photo_stream import PhotoStream, Unreadable
 from pairsight.methods.interface import Embeddings
 from pairsight.model.columns import open_reader
 from pairsight.model.network import Network
@@ -26,15 +24,9 @@ from pairsight.model.results import Prediction as Prediction
 from pairsight.model.results import likeliest, listed
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.scoring.calibration import Calibration
+from pairsight.scoring.familiarity import Familiarity
 from pairsight.scoring.fields import Chooser, FieldCalibration, FieldReader, Fields
-
-
-def _name(photo: Photo) -> str:
-    if isinstance(photo, str | os.PathLike):
-        return os.fspath(photo)
-    if not isinstance(photo, bytes | Image.Image):
-        raise InputError(f"An image must be a path, bytes or a PIL image, not {type(photo)}.")
-    return str(getattr(photo, "filename", "") or "<image>")
+from pairsight.scoring.track_record import Promise, TrackRecord
 
 
 class Predictor:
@@ -47,8 +39,11 @@ class Predictor:
         calibration: Calibration,
         allowed: NDArray[np.bool_] | None = None,
         fields: FieldCalibration | None = None,
+        familiarity: Familiarity | None = None,
+        track_record: Callable[[], TrackRecord] | None = None,
     ) -> None:
         """The bank, its calibration and its mask are the first column's."""
+        self.familiarity, self._track_record = familiarity, track_record and cache(track_record)
         self.network, self.bank, self.calibration = network, bank, calibration
         self._fields = fields
         self.allowed = np.ones(len(bank.pairs), dtype=bool) if allowed is None else allowed
@@ -61,6 +56,18 @@ class Predictor:
     def reader(self) -> FieldReader:
         """Reads the object and every column."""
         return open_reader(self.network, self._fields, self._first())
+
+    @cached_property
+    def _streams(self) -> dict[bool, PhotoStream]:
+        network = self.network
+        workers = network.workers or Workers(str(network.device), "fp32")
+        return {cached: PhotoStream(network.tower, workers, cached) for cached in (False, True)}
+
+    def promise(self, target: float) -> Promise:
+        """Return the thresholds from which a share `target` of the answers should be right."""
+        if self._track_record is None:
+            raise InputError("A target accuracy needs a predictor from `Model.predictor`.")
+        return self._track_record().promise(target)
 
     def probabilities(self, images: Embeddings) -> Iterator[tuple[slice, Tensor]]:
         """Yield runs of embedded images with a probability for each pair of the bank."""
@@ -106,7 +113,10 @@ class Predictor:
         for rows, joints in self.reader.joints(self.embed(features)):
             fields = self.reader.fields(joints, known and [own[rows] for own in known])
             results += self._named(joints[0], fields, top_k)
-        return results
+        if self.familiarity is None:
+            return results
+        ranks = zip(results, self.familiarity(features.pooled), strict=True)
+        return [replace(result, familiarity=rank) for result, rank in ranks]
 
     @torch.no_grad()
     def answer(self, pixels: NDArray[np.uint8], top_k: int) -> list[ImageResult]:
@@ -121,30 +131,21 @@ class Predictor:
         return [result.predictions for result in self.answer(pixels, top_k)]
 
     def stream(
-        self, photos: Iterable[Photo], top_k: int = 1, min_probability: float | None = None
+        self,
+        photos: Iterable[Photo],
+        top_k: int = 1,
+        min_probability: float | None = None,
+        promise: Promise | None = None,
+        cache: bool = True,
     ) -> Iterator[ImageResult]:
-        """Yield a result per photo, in order, holding only a few batches at a time."""
+        """Yield a result per photo, in order. With `cache`, files' features are kept and reused."""
         if top_k < 1 or not 0 <= (min_probability or 0) <= 1:
             raise InputError("top_k must be 1 or more, and min_probability between 0 and 1.")
-        tower = self.network.tower
-
-        def load(photo: Photo) -> tuple[str, NDArray[np.uint8] | str]:
-            name = _name(photo)
-            try:
-                return name, tower.preprocessing(photo)
-            except UnreadablePhotoError as error:
-                return name, str(error)
-
-        size = pixel_batch_size(tower.preprocessing, self.network.device, tower.kept_share)
-        batches = chunks(photos, size)
-        for batch in map_ahead(lambda batch: list(map(load, batch)), batches):
-            readable = [pixels for _, pixels in batch if not isinstance(pixels, str)]
-            answers = iter(self.answer(np.stack(readable), top_k) if readable else ())
-            for name, pixels in batch:
-                if isinstance(pixels, str):
-                    yield ImageResult(name, error=pixels)
-                    continue
-                result = next(answers)
-                sure = result.best.probability
-                unsure = None if min_probability is None else sure < min_probability
-                yield replace(result, image=name, unsure=unsure)
+        for name, result in self._streams[cache].map(partial(self.name, top_k=top_k), photos):
+            if isinstance(result, Unreadable):
+                yield ImageResult(name, error=result.cause)
+                continue
+            sure = result.best.probability
+            unsure = None if min_probability is None else sure < min_probability
+            result = replace(result, image=name, unsure=unsure)
+            yield result.under(promise) if promise else result

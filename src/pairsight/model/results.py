@@ -1,11 +1,13 @@
 """What a prediction says of one image."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
 
 from pairsight.core.errors import InputError
+from pairsight.scoring.familiarity import UNFAMILIAR_BELOW
+from pairsight.scoring.track_record import Promise, Threshold
 
 MOST_LISTED = 100
 
@@ -28,6 +30,8 @@ class Choice:
     probability: float
     chosen: bool | None = None
     """In a column of lists, whether the value belongs in the cell."""
+    unsure: bool | None = None
+    """Whether it falls short of a target accuracy, if one was given."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return it as JSON holds it."""
@@ -47,11 +51,19 @@ class ImageResult:
     predictions: tuple[Prediction, ...] = ()
     error: str | None = None
     unsure: bool | None = None
-    """Whether the best probability is below `min_probability`, if one was given."""
+    """Whether the best probability is below `min_probability`, or a target accuracy's threshold,
+    if either was given."""
     object: Choice | None = None
     """The one object that all the columns name together."""
     attributes: dict[str, tuple[Choice, ...]] = field(default_factory=dict, hash=False)
     """Each column's likeliest values, best first."""
+    familiarity: float | None = None
+    """The share of ordinary photos that are less like the training photos, if the run can tell."""
+
+    @property
+    def unfamiliar(self) -> bool | None:
+        """Whether the photo is so unlike the training photos that no answer should be trusted."""
+        return None if self.familiarity is None else self.familiarity < UNFAMILIAR_BELOW
 
     @property
     def best(self) -> Prediction:
@@ -60,17 +72,37 @@ class ImageResult:
             raise InputError(f"{self.image}: {self.error}")
         return self.predictions[0]
 
+    def under(self, promise: Promise) -> "ImageResult":
+        """Mark as unsure whatever falls short of a promise. None holds for an unfamiliar photo."""
+        if self.object is None:
+            return self
+
+        def marked(choice: Choice, least: Threshold) -> Choice:
+            return replace(choice, unsure=choice.probability < least.probability or strange)
+
+        strange = bool(self.unfamiliar)
+        return replace(
+            self,
+            unsure=bool(self.unsure) or self.best.probability < promise.pair.probability or strange,
+            object=marked(self.object, promise.object),
+            attributes={
+                name: tuple(marked(choice, promise.columns[name]) for choice in choices)
+                for name, choices in self.attributes.items()
+            },
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `predict --format jsonl` prints."""
         if self.error is not None:
             return {"image": self.image, "error": self.error}
-        unsure = {} if self.unsure is None else {"unsure": self.unsure}
         return {
             "image": self.image,
             "predictions": list(map(asdict, self.predictions)),
-            **unsure,
+            "unsure": bool(self.unsure),
             "object": self.object and self.object.to_dict(),
             "attributes": {k: [c.to_dict() for c in own] for k, own in self.attributes.items()},
+            "familiarity": self.familiarity,
+            "unfamiliar": self.unfamiliar,
         }
 
 

@@ -1,37 +1,44 @@
-"""Ranking photos by a pair, an attribute or an object."""
+"""Ranking photos by labels, by free text or by an example photo."""
 
 import heapq
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from pairsight.core.batch import ImageFeatures
+from pairsight.core.console import progress, say
 from pairsight.core.errors import InputError, nearest_names
-from pairsight.core.parallel import chunks
+from pairsight.core.photos import Photo
 from pairsight.core.vocabulary import Vocabulary, to_words
-from pairsight.data.dataset import Dataset, Record
 from pairsight.data.name_lists import readings
-from pairsight.features.images import ImageSet
-from pairsight.features.verified_data import verify_once
-from pairsight.model.field_queries import FieldQuery
+from pairsight.features.photo_stream import PhotoStream, Unreadable
+from pairsight.model.field_queries import FieldQuery, UnknownWordError, require_some_words
+from pairsight.model.likeness_queries import (
+    Scorer,
+    example_query,
+    names_a_photo,
+    reads_text,
+    text_query,
+)
 from pairsight.model.predictor import Predictor
 from pairsight.model.stored_run import StoredRun
 from pairsight.scoring.candidates import KINDS
 
-_PHOTOS_PER_ROUND = 20_000
-Scorer = Callable[[ImageFeatures], Tensor]
-"""Gives log-odds, which still tell photos apart where their probabilities have rounded to 1."""
+Measure = Literal["probability", "similarity"]
 
 
 @dataclass(frozen=True)
 class Match:
-    """A photo, and the probability that it shows what was asked for."""
+    """A photo, and the probability that it shows the labels that were asked for."""
 
     image: str
-    probability: float
+    probability: float | None
+    similarity: float | None = None
+    """In its place, the cosine with a free text or an example photo."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class SearchResult:
 
     matches: list[Match]
     errors: list[str]
+    measure: Measure = "probability"
 
 
 def parse_query(query: str, vocabulary: Vocabulary) -> dict[str, int]:
@@ -66,7 +74,7 @@ def parse_query(query: str, vocabulary: Vocabulary) -> dict[str, int]:
         or [w for w in words if w not in names]
         or words
     ]
-    raise InputError(
+    raise UnknownWordError(
         f"{query!r} is not an attribute, an object or a pair that the model knows. "
         f"Nearest known, {'; '.join(hints[:4]) or ', '.join(names[:3])}."
     )
@@ -87,24 +95,47 @@ def _pair_query(run: StoredRun, predictor: Predictor, query: str) -> Scorer:
     return log_odds
 
 
-def search(run: StoredRun, query: str, paths: Iterable[str], top_k: int) -> SearchResult:
-    """Rank photos by the calibrated probability of the query. Their features are cached."""
+def _scorer(run: StoredRun, query: Photo) -> tuple[Scorer, Measure]:
+    """Labels are scored by log-odds, which still rank where probabilities have rounded to 1."""
+    if not isinstance(query, str):
+        return example_query(run, query), "similarity"
+    predictor = run.predictor_for()
+    try:
+        if run.layout.is_one_pair:
+            return _pair_query(run, predictor, query), "probability"
+        return partial(FieldQuery.parse(run, query).log_odds, predictor), "probability"
+    except InputError as error:
+        if names_a_photo(query):
+            return example_query(run, query), "similarity"
+        if not isinstance(error, UnknownWordError):
+            raise
+    require_some_words(query)
+    if reads_text(run):
+        say(f"{query!r} is not made of the model's labels, so its text tower reads it.")
+        return text_query(run, " ".join(query.split())), "similarity"
+    return partial(FieldQuery.of_known_words(run, query).log_odds, predictor), "probability"
+
+
+def search(run: StoredRun, query: Photo, paths: Iterable[str], top_k: int) -> SearchResult:
+    """Rank photos by how well they match the query. Their features are cached."""
     if top_k < 1:
         raise InputError("top_k must be 1 or more.")
-    predictor = run.predictor_for()
-    if run.layout.is_one_pair:
-        log_odds = _pair_query(run, predictor, query)
-    else:
-        log_odds = partial(FieldQuery.parse(run, query).log_odds, predictor)
-    best: list[tuple[float, str]] = []
-    errors: list[str] = []
-    for round_ in chunks(paths, _PHOTOS_PER_ROUND):
-        data, _ = verify_once(Dataset("", [Record(path, "", "") for path in round_]))
-        errors += [problem.message for problem in data.problems]
-        images = ImageSet(data.records, predictor.network.tower, run.workers)
-        odds = (value for batch in images.features() for value in log_odds(batch).tolist())
-        best = heapq.nlargest(
-            top_k, [*best, *zip(odds, (r.path for r in data.records), strict=True)]
-        )
-    matches = [Match(path, float(torch.tensor(odds).sigmoid())) for odds, path in best]
-    return SearchResult(matches, errors)
+    (score, measure), errors = _scorer(run, query), []
+    stream = PhotoStream(run.deployed.tower, run.workers)
+
+    def scored() -> Iterable[tuple[float, str]]:
+        with progress("Searching", None) as advance:
+            for name, value in stream.map(lambda features: score(features).tolist(), paths):
+                if isinstance(value, Unreadable):
+                    errors.append(f"{name}: {value.cause}")
+                else:
+                    yield value, name
+                advance(1)
+
+    matches = [
+        Match(path, None, value)
+        if measure == "similarity"
+        else Match(path, float(torch.tensor(value).sigmoid()))
+        for value, path in heapq.nlargest(top_k, scored())
+    ]
+    return SearchResult(matches, errors, measure)

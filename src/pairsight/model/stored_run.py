@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -16,12 +16,14 @@ from pairsight.model.network import Network
 from pairsight.model.opened_run import OpenedRun
 from pairsight.model.predictor import Predictor
 from pairsight.model.pretrained import PretrainedModels
+from pairsight.model.stored_trust import StoredTrust
 from pairsight.recipes.resolving import Overrides
 from pairsight.runs import folder as files
 from pairsight.scoring.bank import PrototypeBank
 from pairsight.scoring.calibration import Calibration
 from pairsight.scoring.candidates import KINDS, ValidationSample, calibrate
 from pairsight.scoring.fields import FieldCalibration
+from pairsight.scoring.track_record import TrackRecord, track_record
 
 
 class StoredRun(OpenedRun):
@@ -39,6 +41,7 @@ class StoredRun(OpenedRun):
         super().__init__(run, overrides)
         self.workers = Workers(device, self.recipe.training.precision)
         self._models = models or PretrainedModels()
+        self.trust = StoredTrust(self)
 
     def _load(self, vocabularies: list[Vocabulary], name: str) -> Network:
         manifest, source = self.manifest, self.folder.path / name
@@ -146,5 +149,25 @@ class StoredRun(OpenedRun):
             allowed = allowed & (bank.pairs[:, KINDS.index(known[0])] == known[1])
             if not allowed.any():
                 raise InputError(f"None of the allowed pairs has that {known[0]}. Add one.")
-        calibration = self.calibration_for(pairs, known and known[0])
-        return Predictor(network, bank, calibration, allowed, self.field_calibration)
+        listed = np.zeros(len(self.vocabulary.attributes) * len(self.vocabulary.objects), bool)
+        listed[self.vocabulary.codes(bank.pairs[allowed])] = True
+        has_unseen = not network.vocabulary.is_seen(bank.pairs).all()
+        narrowed = pairs is not None or known is not None
+        forecast = cache(lambda: self.trust.forecast(listed, narrowed, has_unseen))
+        if (fields := self.trust.calibration) is None:
+            fields = self.field_calibration
+            calibration = self.calibration_for(pairs, known and known[0])
+        else:
+            calibration = fields.columns[0].pairs
+            if pairs is not None:  # A list says that its unseen pairs do occur.
+                calibration = forecast().calibrate_pairs(0, calibration)
+
+        def record() -> TrackRecord:
+            trials = forecast()
+            assert fields is not None
+            first, *others = fields.columns
+            columns = (replace(first, pairs=calibration), *others)
+            return track_record(trials, replace(fields, columns=columns))
+
+        familiarity = self.trust.familiarity
+        return Predictor(network, bank, calibration, allowed, fields, familiarity, record)

@@ -40,12 +40,24 @@ class TrainingSettings(Settings):
     select_on: World = "closed"
     patience: int = Field(default=0, ge=0)
     """Stop after this many epochs without a better validation AUC. 0 never stops early."""
-    refit: bool = False
+    refit: bool | Literal["auto"] = False
+    """Then train a second model on all rows. "auto" does so unless the data gave a split."""
+    folds: Annotated[int, Fact.NEEDS_ITS_TABLE] = Field(default=0, ge=0, le=20)
+    """Cross-validate, if the backbone is frozen. With 0, validation images stand in for that."""
+    unseen_share: Annotated[float | None, Fact.NEEDS_ITS_TABLE] = Field(default=None, gt=0, lt=1)
+    """Of new photos, how many will show a pair that the model never saw. By default, a guess."""
     device: Annotated[str, Fact.FREE_ON_RESUME] = "auto"
     precision: Precision = "auto"
     compile: Annotated[bool, Fact.FREE_ON_RESUME] = False
     tensorboard: Annotated[bool, Fact.FREE_ON_RESUME] = False
     checkpoint_seconds: Annotated[float, Fact.FREE_ON_RESUME] = Field(default=60.0, ge=0)
+
+    @field_validator("folds")
+    @classmethod
+    def _not_one_fold(cls, folds: int) -> int:
+        if folds == 1:
+            raise InputError("training.folds must be 0, for none, or at least 2.")
+        return folds
 
 
 class BudgetSettings(Settings):

@@ -39,6 +39,10 @@ WORDS = "words.safetensors"
 EXAMPLES = "examples.safetensors"
 FEASIBILITY = "feasibility.safetensors"
 SKETCHES = "sketches.safetensors"
+TRIALS = "trials.safetensors"
+FOLDS = "folds.safetensors"
+FAMILIAR = "familiar.safetensors"
+REFIT_FAMILIAR = "refit_familiar.safetensors"
 CALIBRATION = "calibration.json"
 CHECKPOINT = "checkpoint.safetensors"
 REPORT = "report.html"
@@ -47,7 +51,7 @@ ACCEPTED = ".accepted"
 """A finished replacement, which is the run until its files are in their usual places."""
 TENSOR_FILES = (
     *(WEIGHTS, REFIT_WEIGHTS, VALIDATION, HELD_OUT, WORDS, EXAMPLES, FEASIBILITY),
-    SKETCHES,
+    *(SKETCHES, TRIALS, FOLDS, FAMILIAR, REFIT_FAMILIAR),
 )
 TEXT_FILES = (CALIBRATION, HISTORY, IMAGES, VOCABULARY, RECIPE)
 OWN_FILES = (REPORT, CHECKPOINT, *TENSOR_FILES, *TEXT_FILES, MANIFEST)

@@ -6,7 +6,9 @@ from pydantic import BaseModel, Field
 
 from pairsight.core.layout import Layout
 from pairsight.core.vocabulary import NamedPair
+from pairsight.metrics.shares import Interval
 from pairsight.runs.migrations import FORMAT_VERSION
+from pairsight.scoring.fields import FieldCalibration
 
 
 class AddedWords(BaseModel):
@@ -15,6 +17,19 @@ class AddedWords(BaseModel):
     attributes: list[list[str]]
     """For each column."""
     objects: list[str]
+
+
+class Estimate(BaseModel):
+    """The deployed model's expected accuracy on new photos, among all pairs."""
+
+    source: Literal["cross-validation", "validation"]
+    images: int
+    unseen_share: float
+    """The share of new photos that is taken to show an unseen pair."""
+    figures: dict[str, Interval]
+    """Of the "pair", and of a "seen pair" and an "unseen pair" where the trials have any."""
+    fields: dict[str, Interval]
+    """By column. In one of lists, the share of the chosen values that is right."""
 
 
 class Manifest(BaseModel):
@@ -49,11 +64,21 @@ class Manifest(BaseModel):
     refit_seen: list[tuple[int, int]] | None = None
     other_refit_seen: list[list[tuple[int, int]]] = []
     feasibility_threshold: float | None = None
+    made_split: bool = False
+    """Whether pairsight chose every row's side."""
+    estimate: Estimate | None = None
+    deployed_calibration: FieldCalibration | None = None
+    """From cross-validation. Predictions use it in place of `calibration.json`."""
     added: AddedWords | None = None
     checksums: dict[str, str] = {}
     """Of the tensor files, which equal seeds make equal."""
     text_checksums: dict[str, str] = {}
     """Of the other files, which hold paths and times."""
+
+    @property
+    def mixes(self) -> list[dict[str, float]]:
+        """Each column's mix, if the method has one."""
+        return [self.mix, *self.other_mixes] if self.mix else []
 
     def checksum_of(self, name: str) -> str | None:
         """Return a file's checksum, if one was recorded."""

@@ -10,6 +10,7 @@ from pairsight.core.batch import ImageFeatures
 from pairsight.core.files import write_bytes
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.dataset import Record
+from pairsight.features.images import ImageSet
 from pairsight.features.verified_data import known_sketches
 from pairsight.model.extension import extend_network
 from pairsight.model.model import Model
@@ -67,7 +68,9 @@ def write_extended_run(
         ],
         objects=sorted({*vocabularies[0].objects} - {*network.vocabulary.objects}),
     )
-    manifest = model.manifest.model_copy(update={"status": "starting", "added": added})
+    # The trials know nothing of the new words, so what rests on them is left behind.
+    changes = {"status": "starting", "added": added, "estimate": None, "deployed_calibration": None}
+    manifest = model.manifest.model_copy(update=changes)
     ownership.start_afresh(place, manifest)
     for name in filter(
         source.has, (files.RECIPE, files.HISTORY, files.WEIGHTS, files.REFIT_WEIGHTS)
@@ -82,6 +85,11 @@ def write_extended_run(
         sketches = read_sketches(source, model.manifest) | known_sketches(examples)
         if all(record.digest in sketches for record in data.records):
             write_sketches(place, data, sketches)
+    if (familiarity := model.trust.familiarity) is not None:
+        if examples:
+            for batch in ImageSet(examples, model.deployed.tower, model.workers).features():
+                familiarity = familiarity.with_photos(batch.pooled)
+        place.write_tensors(model.trust.familiar_file, familiarity.to_tensors())
     place.write_vocabulary(*vocabularies)
     place.write_calibration(model.calibration_for(), _field_calibration(model, vocabularies))
     place.write_tensors(files.WORDS, tensors)

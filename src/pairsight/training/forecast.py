@@ -14,6 +14,7 @@ from pairsight.training.budget import PASSES_TO_TRAIN, training_passes
 from pairsight.training.reading import reading_work
 
 _TIMED_SIDE = 1024
+_FOLD_SHARE = 0.75
 
 
 def _seconds_per_image(tower: ImageTower, records: list[Record], workers: Workers) -> float:
@@ -47,12 +48,15 @@ def expected_seconds(
         records = data.records if settings.refit else training + validation
         store = next(reversed(open_stores(tower, tower.taps, workers).values()))
         missing = int((store.find([record.digest for record in records]) < 0).sum())
-    images = len(training) + settings.refit * len(data.records)
+    images = len(training) + bool(settings.refit) * len(data.records)
     passes = missing * tower.frozen_depth / tower.depth
     passes += training_passes(tower.settings, tower.depth, settings.epochs, images, len(validation))
     weights = sum(p.numel() for m in network.methods for p in m.parameters() if p.requires_grad)
+    folds = settings.folds * (tower.settings.tune == "none")
+    images += int(_FOLD_SHARE * folds * len(data.records if settings.refit else training))
     training_work = 2 * PASSES_TO_TRAIN * weights * settings.epochs * images
-    survey_work = network.needs.survey * 2 * tower.width**2 * (images + tower.width)
+    fits = 1 + bool(settings.refit) + folds
+    survey_work = network.needs.survey * 2 * tower.width**2 * (images + fits * tower.width)
     survey_work *= len(network.methods)
     return (
         passes * _seconds_per_image(tower, training, workers) / workers.count

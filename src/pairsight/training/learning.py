@@ -68,9 +68,9 @@ def _last_epoch_beats_guessing(trainer: Trainer) -> bool:
     if not trainer.last:
         return False
     network, kept = trainer.network, trainer.network.trained_state()
-    network.load_trained_state(trainer.last, trainer.folder.path)
+    network.load_trained_state(trainer.last, trainer.source)
     learned = _beats_guessing(trainer, strictly=False)
-    network.load_trained_state(kept, trainer.folder.path)
+    network.load_trained_state(kept, trainer.source)
     return learned
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,14 +36,18 @@ class Trainer:
         self,
         runner: BatchRunner,
         recipe: Recipe,
-        folder: RunFolder,
+        folder: RunFolder | None,
         position: Position,
         validate: Callable[[], Figures | None] | None = None,
     ) -> None:
-        """`validate` returns None if its scores are not finite."""
+        """`validate` returns None if its scores are not finite.
+
+        Without a folder the fit is a fold's, which is neither saved nor reported.
+        """
         self.runner, self.network, self.workers = runner, runner.network, runner.workers
         self.seed, self.settings = recipe.seed, recipe.training
         self.folder, self.position, self.validate = folder, position, validate
+        self.source = folder.path if folder else Path()
         self.optimiser = build_optimiser(self.network, self.settings)
         uses_fp16 = self.workers.precision == "fp16"
         self.scaler = torch.amp.GradScaler(self.workers.device.type, enabled=uses_fp16)
@@ -59,7 +64,7 @@ class Trainer:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Go on from a checkpoint."""
-        self.position, source = checkpoint.position, self.folder.path / CHECKPOINT
+        self.position, source = checkpoint.position, self.source / CHECKPOINT
         weights, self.best = (
             self.network.with_current_mix(state, self.position.mix_terms, source, finished=False)
             for state in (checkpoint.weights, checkpoint.best)
@@ -80,7 +85,7 @@ class Trainer:
     def save(self) -> None:
         """Write the checkpoint."""
         self._tick()
-        if self.workers.is_main:
+        if self.workers.is_main and self.folder is not None:
             self.position.scaler = self.scaler.state_dict()
             self.position.mix_terms = self.network.mix_terms
             state = self.optimiser.state_dict()["state"] if self.optimiser else {}
@@ -92,9 +97,11 @@ class Trainer:
         stops = any(self.workers.collect(stop_requested))
         if stops or time.monotonic() - self._saved_at >= self.settings.checkpoint_seconds:
             self.save()
+        if stops and self.folder is None:
+            raise InterruptedRunError("Stopped during cross-validation.")
         if stops:
             raise InterruptedRunError(
-                f"Stopped in epoch {self.position.epoch + 1}, and saved to {self.folder.path}. "
+                f"Stopped in epoch {self.position.epoch + 1}, and saved to {self.source}. "
                 "Run the same command with --resume to go on."
             )
 
@@ -184,6 +191,8 @@ class Trainer:
             {},
             0,
         )
+        if self.folder is None:
+            return True
         if epoch < epochs:
             line += f", up to {duration(position.seconds / epoch * (epochs - epoch))} left"
         say(line)
@@ -220,7 +229,7 @@ class Trainer:
         if self.best:
             if not self.diverged and self.position.selection.best_epoch < self.position.epoch:
                 self.last = self.network.trained_state()
-            self.network.load_trained_state(self.best, self.folder.path)
+            self.network.load_trained_state(self.best, self.source)
 
     def _give_up(self, cause: str) -> None:
         self.diverged = True

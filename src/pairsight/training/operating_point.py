@@ -22,6 +22,7 @@ from pairsight.scoring.candidates import ValidationSample, calibrate
 from pairsight.scoring.feasibility import choose_threshold
 from pairsight.scoring.field_fitting import calibrate_fields, calibrate_pairs
 from pairsight.scoring.fields import Chooser, FieldCalibration, FieldReader
+from pairsight.scoring.trials import Trials, kept_scores
 from pairsight.training.divergence import REMEDY, DivergedError
 from pairsight.training.validation import Validation
 
@@ -84,8 +85,12 @@ def store_operating_point(
     validation: Validation,
     images: list[Embeddings],
     feasibility: torch.Tensor | None,
+    places: Indices,
 ) -> float | None:
-    """Calibrate the open world's pairs, and then the fields. Return the feasibility threshold."""
+    """Calibrate the open world's pairs, and then the fields. Return the feasibility threshold.
+
+    `places` are the validation images' among all of the run's.
+    """
     network, threshold, choosers = validation.network, None, []
     if network.layout.is_one_pair:
         chooser, threshold = _by_balance(
@@ -111,6 +116,9 @@ def store_operating_point(
     reader = FieldReader(choosers, FieldCalibration.unfitted(network.layout, network.vocabularies))
     fields = calibrate_fields(reader, images, labels, recipe.data.unlisted == "absent")
     folder.write_calibration(choosers[0].calibration, fields)
+    room = kept_scores(len(labels[0]), len(labels))
+    trials = Trials.of(choosers, images, labels, places[sample], room)
+    folder.write_tensors(files.TRIALS, trials.to_tensors())
     if can_gain_words(recipe):
         kept = HeldOutFeatures.of(validation.images, validation.columns)
         folder.write_tensors(files.HELD_OUT, kept.to_tensors())

@@ -32,6 +32,19 @@ from pairsight.training.settling import settle
 from pairsight.training.stages import FIRST, Stages
 
 
+def _with_training(recipe: Recipe, **changes: object) -> Recipe:
+    return recipe.model_copy(update={"training": recipe.training.model_copy(update=changes)})
+
+
+def _as_begun(recipe: Recipe, earlier: files.Manifest) -> Recipe:
+    """Take back what `default` has gained since release 0.1, for a run that it began."""
+    if not earlier.requested.get("fallback"):
+        recipe = fallen_back(recipe)
+    if earlier.first_format == 1:
+        recipe = _with_training(recipe, folds=0, refit=recipe.training.refit is True)
+    return recipe
+
+
 def _execute(
     source: Source,
     recipe: Recipe,
@@ -57,6 +70,10 @@ def _execute(
     training = in_content_order(data.part("train"))
     chosen = folder.read_recipe(earlier) if earlier else None
     settled = settle(recipe, models, training, len(data.records), workers.device.type, chosen)
+    made_split = not data.split_origin
+    if settled.training.refit == "auto":
+        refit = chosen.training.refit if chosen else made_split
+        settled = _with_training(settled, refit=refit)
     run = Stages(settled, models, data, folder, workers)
     manifest = files.Manifest(
         pairsight_version=__version__,
@@ -67,21 +84,23 @@ def _execute(
         data_source=data.source,
         data_fingerprint=fingerprint,
         listed_pairs=data.listed_pairs,
+        made_split=made_split,
         candidates=run.candidates.tolist() if run.network.needs.candidates else None,
     )
     if earlier is not None:
         ownership.require_same_weights(folder, earlier, manifest)
-        manifest = earlier.model_copy(update={"data_source": data.source})
+        manifest = earlier.model_copy(update={"data_source": data.source, "made_split": made_split})
     workers.collect(None)
     if workers.is_main:
         folder.write_images(data) if earlier else run.begin(manifest)
     if earlier is None and "auto" in (recipe.backbone.area, recipe.backbone.tune):
-        seconds = expected_seconds(run.network, data, recipe.training, workers)
+        seconds = expected_seconds(run.network, data, settled.training, workers)
         say(f"This should take about {duration(max(seconds, 5))}.")
     if checkpoint is None or checkpoint.position.stage == FIRST:
         run.first_model(manifest, checkpoint)
-    if recipe.training.refit:
+    if settled.training.refit:
         run.refit(manifest, checkpoint)
+    run.estimate(manifest)
     if workers.is_main:
         manifest.status = "finished"
         manifest.seconds = (
@@ -104,8 +123,7 @@ def _write_run(
     workers.collect(None)  # Taking the lock can move files, so the others wait for it.
     place, earlier = ownership.place_to_write(folder, resume, overwrite)
     if earlier is not None:
-        if not earlier.requested.get("fallback"):
-            recipe = fallen_back(recipe)  # As `default` was when release 0.1 began the run.
+        recipe = _as_begun(recipe, earlier)
         try:
             ownership.require_same_recipe(place, earlier, recipe.to_tables())
         except InputError as error:
@@ -156,7 +174,8 @@ def train(
         settings: Any other changes to the recipe, as in `{"method.alpha": 0.2}`.
         resume: Go on from the run's last checkpoint, if it has one.
         overwrite: Replace the run that `out` holds, once the new one is whole.
-        refit: Then train a second model on all the rows, which `predict` uses.
+        refit: Then train a second model on all the rows, which `predict` uses. "default" and
+            "fast" do so unless the data gives a split.
         **data_settings: Keys of the recipe's `[data]` table, such as `group_column`,
             `attribute_column` (one name or several), `several` and `partial`.
     """

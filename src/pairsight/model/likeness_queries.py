@@ -1,0 +1,53 @@
+"""Searching by free text or by an example photo, which rank by a cosine."""
+
+import os
+from collections.abc import Callable
+
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pairsight.backbones.text_encoders import is_dual_encoder
+from pairsight.core.batch import ImageFeatures
+from pairsight.core.errors import InputError
+from pairsight.core.photos import Photo
+from pairsight.data.image_files import IMAGE_SUFFIXES
+from pairsight.features.photo_stream import PhotoStream, Unreadable
+from pairsight.features.prompts import PromptCache
+from pairsight.model.stored_run import StoredRun
+
+Scorer = Callable[[ImageFeatures], Tensor]
+
+
+def names_a_photo(query: str) -> bool:
+    """Whether a query is a file's name rather than words."""
+    return os.path.isfile(query) or os.path.splitext(query)[1].lower() in IMAGE_SUFFIXES
+
+
+def reads_text(run: StoredRun) -> bool:
+    """Whether the run's features lie where its backbone's text tower can reach them."""
+    tower = run.deployed.tower
+    return is_dual_encoder(tower.weights) and tower.frozen_depth == tower.depth
+
+
+def text_query(run: StoredRun, text: str) -> Scorer:
+    """Compare photos with a text, in the backbone's own shared space."""
+    tower = run.deployed.tower
+    prompts = PromptCache(tower.weights, tower.own_width)
+    vector = prompts.encode([f"a photo of {text}."], run.workers.device).vectors[0]
+    return lambda features: normalize(tower.own_feature(features.pooled), dim=1).cpu() @ vector
+
+
+def example_query(run: StoredRun, example: Photo) -> Scorer:
+    """Compare photos with one, in the space in which familiarity is measured if there is one."""
+    familiarity = run.trust.familiarity
+
+    def locate(features: ImageFeatures) -> Tensor:
+        if familiarity is None:
+            return normalize(features.pooled.float().cpu(), dim=1)
+        return familiarity.locate(features.pooled)
+
+    stream = PhotoStream(run.deployed.tower, run.workers)
+    ((name, point),) = stream.map(lambda features: list(locate(features)), [example])
+    if isinstance(point, Unreadable):
+        raise InputError(f"The example photo {name}: {point.cause}")
+    return lambda features: locate(features) @ point

@@ -1,0 +1,69 @@
+"""What a finished run has kept of its trials and its training photos."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pairsight.core.errors import InputError
+from pairsight.model.opened_run import OpenedRun
+from pairsight.runs import folder as files
+from pairsight.scoring.familiarity import Familiarity
+from pairsight.scoring.fields import FieldCalibration
+from pairsight.scoring.forecasts import Forecast
+from pairsight.scoring.trials import Trials
+
+_LEAST_UNSEEN = 0.02
+
+
+class StoredTrust:
+    """Each file is read when it is first needed."""
+
+    def __init__(self, run: OpenedRun) -> None:
+        self._run = run
+        self.familiar_file = files.REFIT_FAMILIAR if run.is_refitted else files.FAMILIAR
+
+    @cached_property
+    def familiarity(self) -> Familiarity | None:
+        """The deployed model's, which a run of format 1 or one without data lacks."""
+        folder, manifest = self._run.folder, self._run.manifest
+        if self.familiar_file not in manifest.checksums:
+            return None
+        return Familiarity.from_tensors(folder.read_tensors(self.familiar_file, manifest)[0])
+
+    @property
+    def calibration(self) -> FieldCalibration | None:
+        """What cross-validation chose for the deployed model, if that holds for its settings."""
+        return None if self._run.is_rescored else self._run.manifest.deployed_calibration
+
+    @cached_property
+    def trials(self) -> Trials:
+        """The folds' if the run has any, and otherwise validation's."""
+        folder, manifest = self._run.folder, self._run.manifest
+        name = files.TRIALS if manifest.deployed_calibration is None else files.FOLDS
+        return Trials.from_tensors(folder.read_tensors(name, manifest)[0])
+
+    def _why_no_forecast(self) -> str:
+        manifest = self._run.manifest
+        if self._run.is_rescored:
+            return "its accuracy was measured with other settings. Leave out --set"
+        if manifest.added is not None:
+            return "its added words have never been tested. Train again with photos of them"
+        if manifest.data_source is None:
+            return "it was made without labelled photos. Train on some"
+        return "an earlier release trained it, and kept no trials. Train it again"
+
+    def forecast(
+        self, allowed: NDArray[np.bool_], only_allowed: bool, has_unseen: bool = True
+    ) -> Forecast:
+        """Weigh the trials for a model that chooses among the `allowed` of all pairs."""
+        run = self._run
+        if run.manifest.estimate is None or run.is_rescored:
+            raise InputError(
+                f"{run.folder.path}: cannot promise an accuracy, as {self._why_no_forecast()}, "
+                "or use --min-probability."
+            )
+        share = run.manifest.estimate.unseen_share
+        if not has_unseen and len(run.vocabularies) == 1:
+            share = min(share, _LEAST_UNSEEN)
+        return Forecast(self.trials, run.layout, run.vocabularies, share, allowed, only_allowed)
