@@ -9,6 +9,8 @@ from pairsight.core.version import __version__
 
 if TYPE_CHECKING:
     from pairsight import metrics
+    from pairsight.curation.auditing import audit
+    from pairsight.curation.suggesting import suggest
     from pairsight.model.model import Model, load
     from pairsight.training.extending import extend
     from pairsight.training.run import train
@@ -19,9 +21,11 @@ __all__ = [
     "Model",
     "PairsightError",
     "__version__",
+    "audit",
     "extend",
     "load",
     "metrics",
+    "suggest",
     "train",
     "zero_shot",
 ]
@@ -29,6 +33,8 @@ __all__ = [
 # Loaded on first use, because importing torch takes seconds and `--help` does not need it.
 _HOMES = {
     "Model": "model.model",
+    "audit": "curation.auditing",
+    "suggest": "curation.suggesting",
     "extend": "training.extending",
     "load": "model.model",
     "train": "training.run",

@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from pairsight.cli import data, demo, deploy, evaluate, housekeeping, predict, reproduce, train
+from pairsight.cli import (
+    curate,
+    data,
+    demo,
+    deploy,
+    evaluate,
+    housekeeping,
+    predict,
+    reproduce,
+    search,
+    train,
+)
 from pairsight.core.allocator import reuse_freed_memory
 from pairsight.core.console import printable
 from pairsight.core.errors import InterruptedRunError, PairsightError
@@ -20,7 +31,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, train.train, evaluate.evaluate, predict.predict, train.zero_shot, train.extend),
-    predict.search,
+    *(search.search, search.embed, curate.audit, curate.suggest),
     *(deploy.report, deploy.serve, deploy.export, housekeeping.recipes, reproduce.reproduce),
 ):
     app.command()(command)

@@ -50,7 +50,9 @@ def demo(
     records = assessment.data.records
     unseen = [record for record, seen in zip(records, assessment.is_seen, strict=True) if not seen]
     examples = unseen[:: max(len(unseen) // 6, 1)][:6]
-    answers = [found.best for found in model.predict([record.path for record in examples])]
+    # The model that predicts has since been refitted on every row, so the tested one answers.
+    found = assessment.predictor.stream(record.path for record in examples)
+    answers = [result.best for result in found]
     print("\nSome images of unseen pairs:\n")
     print_table(
         ("image", "truth", "prediction", "probability"),

@@ -16,6 +16,9 @@ Data = Annotated[
         help="A table with image, attribute and object columns, labelled folders, or a benchmark.",
     ),
 ]
+Paths = Annotated[
+    list[Path], Argument(metavar="PATH...", help="Photos, folders, or tables with an image column.")
+]
 OtherData = Annotated[Path | None, Argument(metavar="[DATA]", help="By default, the run's own.")]
 Json = Annotated[bool, Option("--json/--no-json", help="Print JSON.")]
 Format = Annotated[Literal["table", "csv", "jsonl"], Option("--format", help="How to print.")]

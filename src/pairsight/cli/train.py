@@ -2,15 +2,30 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from pairsight.cli import data_options, options
-from pairsight.cli.output import percent
+from pairsight.cli.output import percent, print_table
 from pairsight.core.console import is_first_process, printable, say
 
+if TYPE_CHECKING:
+    from pairsight.model.model import Model
+
 Out = Annotated[Path, Option(metavar="RUN", help="The run folder to write.")]
+
+
+def _print_estimate(model: "Model") -> None:
+    if (estimate := model.manifest.estimate) is not None:
+        print(
+            f"Expected accuracy on new photos, by {estimate.source} on {estimate.images:,} images, "
+            f"if {estimate.unseen_share:.0%} show an unseen pair:"
+        )
+        figures = [*estimate.figures.items(), *estimate.fields.items()]
+        print_table(("", "", ""), (("", name, str(figure)) for name, figure in figures))
+    if not model.is_refitted and model.recipe.method["name"] == "blend":
+        say("The model has learned from the training split alone. --refit learns from every row.")
 
 
 @data_options.for_splitting
@@ -30,7 +45,7 @@ def train(
         bool | None,
         Option(
             help="Then train a second model on all rows, for `predict`. "
-            "By default, as the recipe says."
+            "`default` and `fast` do, unless the data gives a split."
         ),
     ] = None,
     *,
@@ -62,7 +77,9 @@ def train(
             names = {"fields": "mean of the fields"} if "fields" in figures else names
             print("Validation: " + ", ".join(f"{names[k]} {percent(figures[k])}" for k in names))
         split = "" if model.folder.read_images(model.manifest).part("test") else " --split val"
+        _print_estimate(model)
         say(f"Next:\n  pairsight evaluate {run} --world open{split}")
+        say(f"  pairsight audit {run} --out audit.csv")
         say(f"  pairsight report {run}\n  pairsight predict {run} PHOTO")
 
 
