@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from pairsight.core.vocabulary import Indices
 
-_MOST_RMS = 2.0
+# Compression changes a photo more where its contrast is high, and distinct photos then differ more.
+_RMS_PER_CONTRAST, _LEAST_RMS, _MOST_RMS = 0.04, 2.0, 3.0
 _NEAREST = 4
 _BLOCK = 4096
 Sketches = NDArray[np.uint8]
@@ -30,8 +31,10 @@ def _matches(queries: Sketches, among: Sketches, count: int) -> Indices:
     close = np.zeros(len(pairs), dtype=bool)
     for start in range(0, len(pairs), _BLOCK):
         first, second = pairs[start : start + _BLOCK].T
-        squares = (queries[first].astype(np.float32) - among[second]) ** 2
-        close[start : start + _BLOCK] = squares.mean((1, 2, 3)) < _MOST_RMS**2
+        one, other = queries[first].astype(np.float32), among[second].astype(np.float32)
+        contrast = (one + other).std((1, 2)).mean(1) / 2
+        allowed = (_RMS_PER_CONTRAST * contrast).clip(_LEAST_RMS, _MOST_RMS)
+        close[start : start + _BLOCK] = ((one - other) ** 2).mean((1, 2, 3)) < allowed**2
     return pairs[close]
 
 

@@ -100,10 +100,11 @@ def read_unchanged(path: str, digest: bytes) -> bytes:
 
 def _sketch(path: str, digest: bytes) -> Sketch | str:
     def shrink(image: Image.Image) -> Image.Image:
-        return image.resize(SKETCH_SHAPE[:2], Image.Resampling.BOX)
+        # Pillow's box filter takes whole pixels, so its result changes with the photo's size.
+        return image.resize(SKETCH_SHAPE[:2], Image.Resampling.BILINEAR)
 
     try:
-        return np.asarray(shrink_photo(read_unchanged(path, digest), 8 * SKETCH_SHAPE[0], shrink))
+        return np.asarray(shrink_photo(read_unchanged(path, digest), 16 * SKETCH_SHAPE[0], shrink))
     except UnreadablePhotoError as error:
         return str(error)
 

@@ -11,7 +11,7 @@ from pairsight.features.cache import FeatureStore
 
 
 def _store() -> FeatureStore:
-    return FeatureStore("(photo checks)", {"tap": "sketch"}, SKETCH_SHAPE, "uint8")
+    return FeatureStore("(photo checks)", {"tap": "smooth sketch"}, SKETCH_SHAPE, "uint8")
 
 
 def _cached(store: FeatureStore, records: Sequence[Record]) -> dict[bytes, Sketch]:
