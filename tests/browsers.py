@@ -3,6 +3,8 @@
 `page` runs a test on a desktop and on a phone. It fails the test on a request that leaves this
 machine, on an uncaught exception, and on a console error. `page.expect_errors(pattern, ...)`
 allows the errors that a test provokes, and `page.is_phone` says which device it is.
+
+PYTEST_DONT_REWRITE, as test modules import it before they register it as a plugin.
 """
 
 import functools
@@ -61,5 +63,7 @@ def page(request, pytestconfig):
         page.is_phone = request.param == "phone"
         page.expect_errors = lambda *patterns: expected.extend(patterns)
         yield page
-    assert [url for url in requested if not is_local(url)] == []
-    assert [text for text in errors if not any(re.search(e, text) for e in expected)] == []
+    outside = [url for url in requested if not is_local(url)]
+    unexpected = [text for text in errors if not any(re.search(e, text) for e in expected)]
+    assert not outside, f"The page asked for {outside}"
+    assert not unexpected, f"The page had the errors {unexpected}"

@@ -42,14 +42,22 @@ def serve(
     changes: options.Set = None,
     device: options.Device = "auto",
     encoding: data_options.Encoding = None,
+    allow_origin: Annotated[
+        list[str] | None,
+        Option(metavar="SITE", help="Let this site's pages read the answers. Repeat for each."),
+    ] = None,
 ) -> None:
     """Serve predictions over HTTP, with a page to drop photos on."""
     for module in ("fastapi", "uvicorn", "python_multipart"):
         import_extra(module, "serve")
+    from pairsight.serving.origins import as_origin
+
+    origins = [as_origin(address) for address in allow_origin or ()]
     from pairsight.serving.server import serve as run_server
 
-    predictor = options.open_run(run, changes, device).predictor(pairs, encoding=encoding)
-    run_server(predictor, host, port)
+    model = options.open_run(run, changes, device)
+    predictor = model.predictor(pairs, encoding=encoding)
+    run_server(predictor, host, port, run=model, allow_origins=origins)
 
 
 def export(

@@ -1,142 +1,152 @@
 """An HTTP server for one model. A request brings a photo's bytes, never a path or an address."""
 
 import asyncio
-import socket
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
-import uvicorn
 from fastapi import FastAPI, HTTPException, Query, Request
-from fastapi.responses import HTMLResponse
-from pydantic import BaseModel
-from starlette.datastructures import UploadFile
-from starlette.requests import ClientDisconnect
-from starlette.types import Message
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import JSONResponse
 
-from pairsight.core.console import say
 from pairsight.core.errors import InputError
-from pairsight.core.photos import UnreadablePhotoError
-from pairsight.core.version import __version__
 from pairsight.model.predictor import Predictor
-from pairsight.model.results import Choice, ImageResult, Prediction
+from pairsight.model.stored_run import StoredRun
+from pairsight.serving.answering import Answerer, Json
+from pairsight.serving.description import describe_labels, describe_model, model_version
+from pairsight.serving.listening import listen
+from pairsight.serving.options import MAX_TOP_K as MAX_TOP_K
+from pairsight.serving.options import Options, check_query
+from pairsight.serving.origins import as_origin
+from pairsight.serving.pages import app_with_pages
+from pairsight.serving.responses import Answer as Answer
+from pairsight.serving.responses import Batch, Failure, Labels, ModelFacts
+from pairsight.serving.uploads import Limits, received
 
 MAX_UPLOAD_BYTES = 40_000_000
 MAX_REQUESTS = 16
-MAX_TOP_K = 100
 UPLOAD_SECONDS = 60.0
+BATCH = Limits(photos=64, size=200_000_000, seconds=300.0)
+MAX_BATCHES = 4
 
 _BINARY = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "properties": {"file": _BINARY}, "required": ["file"]}
-_BODY = {"multipart/form-data": {"schema": _FORM}, "application/octet-stream": {"schema": _BINARY}}
 _FAILURES: dict[int | str, dict[str, Any]] = {
-    400: {"description": "No photo, or one that cannot be read"},
-    408: {"description": "The upload was too slow"},
-    413: {"description": "The upload is too large"},
-    503: {"description": "Too many requests at once"},
+    400: {"model": Failure, "description": "A photo, a name or a parameter cannot be used"},
+    408: {"model": Failure, "description": "The upload was too slow"},
+    413: {"model": Failure, "description": "The upload is too large"},
+    503: {"model": Failure, "description": "Too many requests at once"},
 }
 
 
-class Answer(BaseModel):
-    """A photo's likeliest pairs, its object, and each column's likeliest values, best first."""
-
-    image: str
-    predictions: list[Prediction]
-    unsure: bool
-    object: Choice
-    attributes: dict[str, list[Choice]]
+def _body(file: Json, others: Json) -> Json:
+    form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
+    content = {"multipart/form-data": {"schema": form}, **others}
+    return {"requestBody": {"required": True, "content": content}}
 
 
-async def _read_photo(request: Request) -> tuple[str, bytes]:
-    too_large = HTTPException(
-        413, f"The upload is larger than {MAX_UPLOAD_BYTES // 10**6} MB. Scale the photo down."
-    )
-    if int(request.headers.get("content-length", 0)) > MAX_UPLOAD_BYTES:
-        raise too_large
-    received = 0
-
-    async def receive() -> Message:
-        # A chunked upload declares no length, so it is counted as it arrives.
-        nonlocal received
-        message = await request.receive()
-        if (received := received + len(message.get("body", b""))) > MAX_UPLOAD_BYTES:
-            raise too_large
-        return message
-
-    counted = Request(request.scope, receive)
-    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return "upload", await counted.body()
-    async with counted.form(max_files=1, max_fields=10) as form:
-        for part in form.values():
-            if isinstance(part, UploadFile):
-                return part.filename or "upload", await part.read()
-    raise HTTPException(
-        400, "The form holds no file. Send the photo itself: curl -F file=@photo.jpg"
-    )
+@asynccontextmanager
+async def _one_of(slots: asyncio.Semaphore) -> AsyncIterator[None]:
+    if slots.locked():
+        raise HTTPException(503, "The server is busy. Try again shortly.", {"Retry-After": "1"})
+    async with slots:
+        yield
 
 
-def create_app(predictor: Predictor) -> FastAPI:
-    """Return the application, for any ASGI server."""
-    app = FastAPI(title="pairsight", version=__version__, redoc_url=None)
-    page = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    # One photo is decoded and scored at a time. That uses every core, and bounds memory.
-    worker = ThreadPoolExecutor(1)
-    slots = asyncio.Semaphore(MAX_REQUESTS)
+async def _refuse(request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, 400)
 
-    def rank(content: bytes, top_k: int) -> ImageResult | str:
-        try:
-            pixels = predictor.network.tower.preprocessing(content)
-        except UnreadablePhotoError as error:
-            return str(error)
-        return predictor.answer(pixels[None], top_k)[0]
 
-    @app.get("/", response_class=HTMLResponse, include_in_schema=False)
-    async def home() -> str:
-        return page
-
+def _add_descriptions(app: FastAPI, labels: Labels, facts: ModelFacts) -> None:
     @app.get("/health")
-    async def health() -> dict[str, str | int]:
+    async def health(request: Request) -> dict[str, str | int | list[str]]:
         """Say that the model is loaded, and among how many pairs it chooses."""
-        pairs = int(predictor.allowed.sum())
-        return {"status": "ok", "pairs": pairs, "max_upload_bytes": MAX_UPLOAD_BYTES}
+        # Monitors add a parameter to get past caches, and a refusal would read as an outage.
+        ignored = {"ignored": list(request.query_params)} if request.query_params else {}
+        return {
+            "status": "ok",
+            "pairs": labels.pairs,
+            "max_upload_bytes": MAX_UPLOAD_BYTES,
+            "model_version": facts.model_version,
+            **ignored,
+        }
 
-    body = {"requestBody": {"required": True, "content": _BODY}}
+    @app.get("/labels")
+    async def list_labels(request: Request) -> Labels:
+        """List the objects and attributes that the model knows."""
+        check_query(request)
+        return labels
 
-    @app.post("/predict", openapi_extra=body, responses=_FAILURES, response_model_exclude_none=True)
-    async def predict(
-        request: Request,
-        top_k: Annotated[int, Query(ge=1, le=MAX_TOP_K)] = 5,
-        min_probability: Annotated[float, Query(ge=0, le=1)] = 0,
-    ) -> Answer:
+    @app.get("/model")
+    async def model(request: Request) -> ModelFacts:
+        """Say which model answers, and how accurate it is expected to be."""
+        check_query(request)
+        return facts
+
+
+def _add_predictions(app: FastAPI, answerer: Answerer, version: str) -> None:
+    requests, batches = asyncio.Semaphore(MAX_REQUESTS), asyncio.Semaphore(MAX_BATCHES)
+
+    async def answer(request: Request, options: Options, limits: Limits) -> tuple[list[Json], Json]:
+        check_query(request, Options)
+        async with _one_of(requests), received(request, limits) as upload:
+            results, promise = await answerer.answer(request, upload, options)
+        terms = {} if promise is None else {"promise": promise.describe()}
+        return results, {"model_version": version, **terms}
+
+    one = _body(_BINARY, {"application/octet-stream": {"schema": _BINARY}})
+    several = _body({"type": "array", "items": _BINARY}, {})
+
+    @app.post("/predict", openapi_extra=one, responses=_FAILURES, response_model=Answer)
+    async def predict(request: Request, options: Annotated[Options, Query()]) -> JSONResponse:
         """Name the attribute and the object in one photo, sent as a form's file or as the body."""
-        if slots.locked():
-            raise HTTPException(503, "The server is busy. Try again shortly.", {"Retry-After": "1"})
-        async with slots:
-            try:
-                async with asyncio.timeout(UPLOAD_SECONDS):
-                    name, content = await _read_photo(request)
-            except (TimeoutError, ClientDisconnect):
-                raise HTTPException(408, f"No whole upload came in {UPLOAD_SECONDS:g} s.") from None
-            best = await asyncio.get_running_loop().run_in_executor(worker, rank, content, top_k)
-        del content  # An exception's traceback would otherwise keep it until garbage collection.
-        if isinstance(best, str):
-            raise HTTPException(400, f"{name}: {best}")
-        unsure = best.best.probability < min_probability
-        return Answer.model_validate(best.to_dict() | {"image": name, "unsure": unsure})
+        limits = Limits(photos=1, size=MAX_UPLOAD_BYTES, seconds=UPLOAD_SECONDS)
+        (result,), terms = await answer(request, options, limits)
+        if "error" in result:
+            raise InputError(f"{result['image']}: {result['error']}")
+        return JSONResponse(result | terms)
 
+    @app.post("/predict/batch", openapi_extra=several, responses=_FAILURES, response_model=Batch)
+    async def predict_batch(request: Request, options: Annotated[Options, Query()]) -> JSONResponse:
+        """Name each of a form's files. One that cannot be read has an `error` in its place."""
+        async with _one_of(batches):
+            results, terms = await answer(request, options, BATCH)
+        return JSONResponse({"results": results} | terms)
+
+
+def create_app(
+    predictor: Predictor, *, run: StoredRun | None = None, allow_origins: Iterable[str] = ()
+) -> FastAPI:
+    """Return the application, for any ASGI server.
+
+    Args:
+        predictor: The model, with the widest candidates that a request may have.
+        run: The run that gave the predictor. With it, a request's own candidates get their own
+            calibration, and `/model` has the run's name and estimate.
+        allow_origins: The other sites whose pages may read the answers.
+    """
+    app, version = app_with_pages(), model_version(predictor, run)
+    app.add_exception_handler(InputError, _refuse)
+    if origins := [as_origin(address) for address in allow_origins]:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["Retry-After"],
+        )
+    labels, facts = describe_labels(predictor, version), describe_model(predictor, run, version)
+    _add_descriptions(app, labels, facts)
+    _add_predictions(app, Answerer(predictor, run, MAX_UPLOAD_BYTES), version)
     return app
 
 
-def serve(predictor: Predictor, host: str, port: int) -> None:
-    """Listen until interrupted."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}, port {port} ({error.strerror}). Change --host or --port."
-        ) from error
-    with listener:
-        shown = f"[{host}]" if ":" in host else host
-        say(f"Serving on http://{shown}:{listener.getsockname()[1]}/ until Ctrl-C.")
-        uvicorn.Server(uvicorn.Config(create_app(predictor), log_level="warning")).run([listener])
+def serve(
+    predictor: Predictor,
+    host: str,
+    port: int,
+    *,
+    run: StoredRun | None = None,
+    allow_origins: Iterable[str] = (),
+) -> None:
+    """Listen until interrupted. The keywords are `create_app`'s."""
+    listen(create_app(predictor, run=run, allow_origins=allow_origins), host, port)
