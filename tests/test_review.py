@@ -118,7 +118,7 @@ def test_decisions_survive_a_kill_and_the_review_goes_on(
     status, _, messages = command(*arguments)
     assert status == 0
     assert "1 open, 1 accepted, 0 kept, 1 corrected, 1 left out" in messages
-    assert messages.endswith(f"pairsight train {out} --out NEW_RUN\n")
+    assert messages.endswith(f"pairsight train {out} --out NEW_RUN --split-like {run}\n")
     assert contents(run, toy_table) == before
 
     retrained = train_tiny(tmp_path / "again", "linear", {"training.epochs": 1}, out)
@@ -204,9 +204,10 @@ def test_columns_lists_blanks_and_groups_come_back_with_the_printed_options(
     assert data.layout == catalogue_run.layout
     assert shlex.join(printed) == (
         "--attribute-column colours --attribute-column shade --several colours "
-        "--object-column kind --partial --group-column group"
+        "--object-column kind --partial --group-column group "
+        f"--split-like {catalogue_run.folder.path}"
     )
-    assert command("data", "check", out, *printed)[0] == 0
+    assert command("data", "split", out, *printed, "--out", tmp_path / "split.csv")[0] == 0
 
 
 def test_only_the_sides_that_were_given_are_kept(toy_records, train_tiny, tmp_path, capsys):

@@ -17,7 +17,7 @@ def review(
     paths: Annotated[
         list[Path] | None,
         Argument(
-            metavar="[PATH]...",
+            metavar="PATH",
             help="New photos, folders, or tables with an image column. By default, the audit.",
         ),
     ] = None,

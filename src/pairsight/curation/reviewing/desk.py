@@ -51,7 +51,9 @@ class Desk:
         ledger: Ledger,
         is_audit: bool = False,
         notes: Sequence[str] = (),
+        options: Sequence[str] = (),
     ) -> None:
+        """`options` are for `train`, beyond those that the table needs."""
         self.proposals = sorted(proposals, key=lambda proposal: proposal.path)
         self._fields, self._ledger, self._is_audit, self._notes = fields, ledger, is_audit, notes
         paths = [proposal.path for proposal in self.proposals]
@@ -65,7 +67,7 @@ class Desk:
         self._finder = Finder(self.proposals, self._names)
         self._turns: dict[str, int] = {}
         self._lock, self._is_closed = threading.Lock(), False
-        options = ledger.table.train_options()
+        options = [*ledger.table.train_options(), *options]
         command = ["pairsight", "train", str(ledger.path), "--out", "NEW_RUN", *options]
         self.train_command = shlex.join(command)
         for decision in ledger.table.decisions.values():
@@ -148,7 +150,8 @@ class Desk:
             if batch.turn < self._turns.get(batch.sender, 0):
                 raise InputError("These decisions came after later ones, and were not saved.")
             self._turns[batch.sender] = batch.turn
-            decided, refused = {}, {}
+            decided: dict[int, Decision | None] = {}
+            refused: dict[int, str] = {}
             for change in batch.changes:
                 try:
                     decided[change.number] = self._decision(change)

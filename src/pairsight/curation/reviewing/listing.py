@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pairsight.core.console import progress, say
 from pairsight.core.errors import InputError
-from pairsight.core.parallel import chunks
 from pairsight.curation.auditing import audit
 from pairsight.curation.proposals import RUNNERS_UP, Proposal, labels_of, propose
 from pairsight.data.columns import matching_columns
@@ -20,7 +19,6 @@ from pairsight.model.model import Model
 
 Listing = tuple[list[Proposal], list[str]]
 """Proposals, and notes for the person who judges them."""
-_PHOTOS_AT_ONCE = 1024
 
 
 def audited_photos(model: Model) -> Listing:
@@ -39,7 +37,7 @@ def audited_photos(model: Model) -> Listing:
     ]
     notes = [f"The audit expects about {found.expected_wrong:,.0f} wrong labels."]
     notes += [
-        f"In {own.column}, {' and '.join(map(repr, own.names))} may be one label: {own.reason}"
+        f"In {own.column}, {' and '.join(map(repr, own.names))} may be one label: {own.reason}."
         for own in found.synonyms
     ]
     return proposals, notes
@@ -62,7 +60,9 @@ def new_photos(
         return os.path.join(real_folder(folder), name)
 
     photos: dict[str, ListedPhoto] = {}
-    errors, proposals, own_rows = [], [], {place(record.path): record for record in rows}
+    errors: list[str] = []
+    proposals: list[Proposal] = []
+    own_rows = {place(record.path): record for record in rows}
     for photo in PhotoList(paths, settings):
         if photo.error is None:
             photos.setdefault(place(photo.path), photo)
@@ -71,19 +71,17 @@ def new_photos(
         if len(photos) > MAX_ROWS:
             raise InputError(f"{photo.path}: a review takes {MAX_ROWS:,} photos. Give fewer.")
     with progress("Predicting", len(photos)) as advance:
-        for chunk in chunks(photos, _PHOTOS_AT_ONCE):
-            for path, result in zip(chunk, model.predict(chunk, RUNNERS_UP), strict=True):
-                if result.error is not None:
-                    errors.append(f"{photos[path].path}: {result.error}")
-                    continue
-                proposal, row = propose(result, model.layout), own_rows.get(path)
-                group = _group(photos[path], model.recipe.data.group_column)
-                proposals.append(
-                    replace(proposal, path=row.path, given=labels_of(row))
-                    if row
-                    else replace(proposal, path=path, group=group)
-                )
-            advance(len(chunk))
+        for result in model.predictor().stream(photos, RUNNERS_UP):
+            listed = photos[result.image]
+            if result.error is not None:
+                errors.append(f"{listed.path}: {result.error}")
+            elif row := own_rows.get(result.image):
+                proposal = propose(result, model.layout)
+                proposals.append(replace(proposal, path=row.path, given=labels_of(row)))
+            else:
+                group = _group(listed, model.recipe.data.group_column)
+                proposals.append(replace(propose(result, model.layout), group=group))
+            advance(1)
     if not proposals:
         raise InputError("\n".join(["There is no photo to review.", *errors[:20]]))
     for error in errors:

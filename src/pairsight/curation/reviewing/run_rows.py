@@ -11,9 +11,9 @@ from pairsight.model.opened_run import OpenedRun
 
 
 def _given_sides(run: OpenedRun) -> dict[str, str | None] | None:
-    """A run does not record which sides it made, so its data is asked. None if that has gone."""
+    """Ask the run's data, unless the run says that it made every side. None if that has gone."""
     source = run.manifest.data_source
-    if run.recipe.data.new_split:
+    if run.manifest.made_split or run.recipe.data.new_split:
         return {}
     if not source or not os.path.isabs(source):
         return None
@@ -22,6 +22,13 @@ def _given_sides(run: OpenedRun) -> dict[str, str | None] | None:
     except InputError:
         return None
     return {record.path: record.split for record in records} or None
+
+
+def carried_options(run: OpenedRun, rows: list[Record]) -> list[str]:
+    """Return the options of `train` that the table cannot show, and that keep the runs alike."""
+    makes_sides = bool(rows) and not any(row.split == "val" for row in rows)
+    unlisted = ["--unlisted", "unknown"] * (run.recipe.data.unlisted == "unknown")
+    return unlisted + ["--split-like", str(run.folder.path)] * makes_sides
 
 
 def run_rows(run: OpenedRun) -> list[Record]:
@@ -42,6 +49,8 @@ def run_rows(run: OpenedRun) -> list[Record]:
             "keeps it. `train --new-split` drops it."
         )
         return records
+    if run.recipe.data.split_like and not run.manifest.made_split:
+        return records  # The split was given to the run that this one follows.
     if not any(given.values()):
         return [replace(record, split=None) for record in records]
     if "val" in given.values():

@@ -20,7 +20,7 @@ from pairsight.curation.reviewing.ledger import (
     sole_reviewer,
 )
 from pairsight.curation.reviewing.listing import Listing, audited_photos, new_photos
-from pairsight.curation.reviewing.run_rows import run_rows
+from pairsight.curation.reviewing.run_rows import carried_options, run_rows
 from pairsight.curation.reviewing.server import ReviewServer
 from pairsight.curation.reviewing.table import NextTable
 from pairsight.curation.reviewing.words import Fields
@@ -72,7 +72,8 @@ def _open_desk(model: Model, paths: list[Path], settings: DataSettings, out: Pat
     ledger.begin()
     if table.decisions:
         say(f"Going on from the {len(table.decisions):,} decisions in {log_of(out)}.")
-    return Desk(proposals, Fields(layout, words), ledger, not paths, notes)
+    options = carried_options(model, rows)
+    return Desk(proposals, Fields(layout, words), ledger, not paths, notes, options)
 
 
 def review(
@@ -98,7 +99,8 @@ def review(
     model, path = run if isinstance(run, Model) else load(run), Path(out).expanduser()
     places = [Path(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     settings = DataSettings(**data_settings)
-    inputs = [model.manifest.data_source, *places, *(model.folder.path / n for n in OWN_FILES)]
+    own = [model.folder.path / name for name in OWN_FILES]
+    inputs: list[PathLike | None] = [model.manifest.data_source, *places, *own]
     if label_studio:
         check_tasks_output(path, inputs)
         return _write_tasks(model, places, settings, path)

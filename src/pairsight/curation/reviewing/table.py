@@ -87,11 +87,14 @@ class NextTable:
 
     def _row(self, path: str) -> bytes:
         record, decision = self._records.get(path), self._decisions.get(path)
-        labels = decision.labels if decision else record and labels_of(record)
-        if not labels:
+        if record is not None:
+            labels = decision.labels if decision else labels_of(record)
+            side, group = record.split, record.group
+        else:
+            labels, group = (decision.labels, decision.group) if decision else (None, None)
+            side = self._sides.get(group or "", "train")
+        if labels is None:
             return b""
-        group = record.group if record else decision and decision.group
-        side = record.split if record else self._sides.get(group or "", "train")
         image = path.removeprefix(self._folder)
         cells = [image if image == path else image.replace(os.sep, "/")]
         for words, several, quoted in zip(labels, self._lists, self._quoted, strict=True):
