@@ -39,6 +39,7 @@ BENCHMARKS = {
     "new-words": "labels:new_words",
     "scale": "scale:growth",
     "matching": "matching:growth",
+    "review": "review:growth",
 }
 
 

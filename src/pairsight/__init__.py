@@ -10,6 +10,7 @@ from pairsight.core.version import __version__
 if TYPE_CHECKING:
     from pairsight import metrics
     from pairsight.curation.auditing import audit
+    from pairsight.curation.reviewing.sitting import review
     from pairsight.curation.suggesting import suggest
     from pairsight.model.model import Model, load
     from pairsight.training.extending import extend
@@ -25,6 +26,7 @@ __all__ = [
     "extend",
     "load",
     "metrics",
+    "review",
     "suggest",
     "train",
     "zero_shot",
@@ -34,6 +36,7 @@ __all__ = [
 _HOMES = {
     "Model": "model.model",
     "audit": "curation.auditing",
+    "review": "curation.reviewing.sitting",
     "suggest": "curation.suggesting",
     "extend": "training.extending",
     "load": "model.model",

@@ -15,6 +15,7 @@ from pairsight.cli import (
     housekeeping,
     predict,
     reproduce,
+    review,
     search,
     train,
 )
@@ -31,7 +32,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, train.train, evaluate.evaluate, predict.predict, train.zero_shot, train.extend),
-    *(search.search, search.embed, curate.audit, curate.suggest),
+    *(search.search, search.embed, curate.audit, curate.suggest, review.review),
     *(deploy.report, deploy.serve, deploy.export, housekeeping.recipes, reproduce.reproduce),
 ):
     app.command()(command)
