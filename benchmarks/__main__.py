@@ -24,6 +24,7 @@ BENCHMARKS = {
     "prompt-memory": "prompts:gradient_memory",
     "full-size-step": "prompts:full_size_step",
     "server": "serving:mixed_clients",
+    "server-options": "serving:request_options",
     "kills": "training:kills",
     "refit": "refit:carried_calibration",
     "resplits": "resplits:margins",

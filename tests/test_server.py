@@ -207,7 +207,7 @@ def test_the_version_follows_the_model_and_not_its_place(served_model, tmp_path)
     assert model_version(moved.predictor(), moved) == version
     assert model_version(moved.predictor(LISTED), moved) != version
     predictor = moved.predictor()
-    next(p for p in predictor.network.method.parameters()).data += 1
+    next(predictor.network.method.parameters()).data += 1
     assert model_version(predictor, moved) != version
 
 

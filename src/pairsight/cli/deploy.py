@@ -48,7 +48,7 @@ def serve(
     ] = None,
 ) -> None:
     """Serve predictions over HTTP, with a page to drop photos on."""
-    for module in ("fastapi", "uvicorn", "python_multipart"):
+    for module in ("fastapi", "fastapi_offline", "uvicorn", "python_multipart"):
         import_extra(module, "serve")
     from pairsight.serving.origins import as_origin
 

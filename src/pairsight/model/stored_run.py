@@ -99,6 +99,12 @@ class StoredRun(OpenedRun):
         return PrototypeBank(self.network.method, self.vocabulary.all_pairs())
 
     @cached_property
+    def _deployed_bank(self) -> PrototypeBank:
+        if not self.is_refitted:
+            return self.open_bank
+        return PrototypeBank(self.deployed.method, self.vocabulary.all_pairs())
+
+    @cached_property
     def feasible(self) -> NDArray[np.bool_] | None:
         """The open world's pairs that pass the feasibility filter, if the recipe has one."""
         if self.manifest.feasibility_threshold is None:
@@ -136,12 +142,7 @@ class StoredRun(OpenedRun):
     ) -> Predictor:
         """Return a predictor over some pairs or all, perhaps with one concept known already."""
         network = self.deployed
-        if pairs is None and not self.is_refitted:
-            bank = self.open_bank
-        else:
-            bank = PrototypeBank(
-                network.method, self.vocabulary.all_pairs() if pairs is None else pairs
-            )
+        bank = self._deployed_bank if pairs is None else PrototypeBank(network.method, pairs)
         allowed = np.ones(len(bank.pairs), dtype=bool)
         if pairs is None and self.feasible is not None:
             allowed = self.feasible | network.vocabulary.is_seen(bank.pairs)
