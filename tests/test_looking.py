@@ -142,3 +142,6 @@ def test_predict_writes_one_row_a_photo(model, folder, command, tmp_path):
     ]
     assert good["probability"].data_type == "n"
     assert command(*arguments, table)[0] == 2
+    assert command(*arguments, tmp_path / "tasks.json")[0] == 1
+    (task,) = json.loads((tmp_path / "tasks.json").read_text())
+    assert task["data"]["source_path"] == str(folder / "blue-bars-0.png")

@@ -78,13 +78,15 @@ def predict(
         Option(metavar="P", help="Answer 'unsure' unless this share, such as 0.95, will be right."),
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a .csv or .xlsx file, one row a photo.")
+        Path | None,
+        Option(metavar="FILE", help="Write one row a photo (.csv, .xlsx) or Label Studio's .json."),
     ] = None,
     cache: Annotated[bool, Option(help="Keep the photos' features, and reuse kept ones.")] = True,
     data_settings: data_options.Given,
 ) -> None:
     """Name the attribute and the object in photos. Exits with 1 if any cannot be read."""
     from pairsight.cli.predictions import PREDICTIONS, Columns
+    from pairsight.curation.label_studio import check_tasks_output, write_tasks
     from pairsight.data.dataset import DataSettings
     from pairsight.data.photo_lists import PhotoList
 
@@ -96,8 +98,10 @@ def predict(
     model = options.open_run(run, changes, device)
     if fill:
         return _fill(model, paths, style, min_probability, out, data_settings)
+    as_tasks = out is not None and out.suffix.lower() == ".json"
     if out is not None:
-        PREDICTIONS.check(out, [*paths, pairs, model.manifest.data_source])
+        check = check_tasks_output if as_tasks else PREDICTIONS.check
+        check(out, [*paths, pairs, model.manifest.data_source])
     photos = PhotoList(paths, DataSettings(**data_settings))
     predictor = model.predictor(pairs, attribute, object_, encoding=data_settings.get("encoding"))
     promise = None if target_accuracy is None else predictor.promise(target_accuracy)
@@ -129,6 +133,11 @@ def predict(
     if out is None:
         printers = {"jsonl": columns.print_lines, "csv": columns.print_csv}
         printers.get(style, columns.print_table)(results())
+    elif as_tasks:
+        with progress("Photos", None) as advance:
+            located = (replace(result, image=photo.path) for photo, result in results(advance))
+            tasks = write_tasks(out, model.layout, model.vocabularies, located, run.name)
+        print(printable("\n".join(tasks.describe())))
     else:
         with progress("Photos", None) as advance:
             columns.write(out, results(advance), min(top_k, int(predictor.allowed.sum())))
