@@ -202,8 +202,9 @@ def test_refit_predicts_while_the_first_model_is_evaluated(
 
 def test_training_images_are_not_evaluated_under_another_split(trained, toy_records, tmp_path):
     write_label_table([replace(r, split="test") for r in toy_records], tmp_path / "all.csv")
-    with pytest.raises(InputError, match="the run trained on this image"):
-        trained().evaluate(data=tmp_path / "all.csv")
+    trained_on = len(trained().folder.read_images(trained().manifest).part("train"))
+    result = trained().evaluate(data=tmp_path / "all.csv")
+    assert (result.left_out["trained_on"], result.images) == (trained_on, 256 - trained_on)
 
 
 def test_moved_data_keeps_its_split(trained, toy_table, tmp_path):

@@ -27,6 +27,21 @@ _FIGURES = {
 }
 
 
+def _print_accuracy(result: "Evaluation") -> None:
+    if result.accuracy_interval is None:
+        return
+    low, high = result.accuracy_interval
+    kind = "new" if result.new_images >= result.accuracy_images else result.split
+    print(
+        f"Accuracy: {percent(result.accuracy)}% (95% interval {low:.1f} to {high:.1f}) on "
+        f"{result.accuracy_images:,} {kind} images, by the {result.model} model in the "
+        f"{result.world} world."
+    )
+    if unknown := result.accuracy_images - result.images:
+        print(f"That counts {unknown:,} as wrong because the model does not know their labels.")
+    print()
+
+
 def _print_pairs(result: "Evaluation") -> None:
     print(
         f"{result.split}, {result.world} world, top-{result.top_k}: {result.seen_images:,} seen "
@@ -62,9 +77,12 @@ def evaluate(
     data: options.OtherData = None,
     split: Annotated[Literal["val", "test"], Option(help="Which images.")] = "test",
     world: Annotated[
-        Literal["closed", "open"],
-        Option(help="Choose among the seen pairs and the split's own, or among all pairs."),
-    ] = "closed",
+        Literal["closed", "open"] | None,
+        Option(
+            help="Choose among the seen pairs and the split's own, or among all pairs. By default, "
+            "open for new photos, and closed for the run's own or a benchmark."
+        ),
+    ] = None,
     top_k: Annotated[int, Option(min=1, help="Count an image right within this many pairs.")] = 1,
     as_json: options.Json = False,
     intervals: Annotated[bool, Option(help="Add 95% bootstrap intervals over pairs.")] = False,
@@ -76,15 +94,19 @@ def evaluate(
     *,
     data_settings: data_options.Given,
 ) -> None:
-    """Measure a run on held-out images."""
+    """Measure a run on its held-out images, or the model that `predict` uses on new ones."""
     from pairsight.data.dataset import DataSettings
+    from pairsight.model.assessment import Assessment
+    from pairsight.model.held_out import held_out_data
     from pairsight.runs.folder import OWN_FILES
 
     if save_scores:
         check_output(save_scores, SCORES, [data, *(run / name for name in OWN_FILES)])
     model = options.open_run(run, changes, device, data_settings.get("skip_unusable"))
     source = data or (model.manifest.data_source if data_settings else None)
-    assessment = model.assess(split, world, source, DataSettings(**data_settings))
+    images = held_out_data(model, split, source, DataSettings(**data_settings))
+    world = world or ("open" if images.new_images and not images.listed_pairs else "closed")
+    assessment = Assessment(model, images, split, world)
     result = assessment.evaluation(top_k, intervals)
     if save_scores:
         assessment.save_scores(save_scores)
@@ -93,6 +115,7 @@ def evaluate(
     if as_json:
         print_json(result.to_dict())
         return
+    _print_accuracy(result)
     if result.images:
         _print_pairs(result)
     _print_fields(result)

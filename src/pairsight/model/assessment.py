@@ -1,74 +1,48 @@
 """A run's figures on labelled images: the standard protocol's, and those at its operating point."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from pairsight.core.errors import InputError
-from pairsight.core.files import replacing
 from pairsight.core.outputs import SCORES, check_output
 from pairsight.core.vocabulary import Indices
 from pairsight.data.dataset import Dataset
+from pairsight.data.folds import tie_together
 from pairsight.features.images import ImageSet
 from pairsight.methods.interface import Embeddings
 from pairsight.metrics import Metrics
 from pairsight.metrics.bootstrap import bootstrap_intervals
-from pairsight.model.columns import column_labels, open_reader
+from pairsight.metrics.shares import share_interval
+from pairsight.model.columns import column_labels
 from pairsight.model.embedding import embed_columns, embed_set
+from pairsight.model.evaluation_notes import describe_images, describe_labels, describe_limits
+from pairsight.model.figures import Answers as Answers
+from pairsight.model.figures import Evaluation as Evaluation
+from pairsight.model.held_out import HeldOut
+from pairsight.model.open_predictors import open_predictor
 from pairsight.model.predictor import Predictor
+from pairsight.model.saved_scores import write_scores
 from pairsight.model.stored_run import StoredRun
+from pairsight.model.unknown_labels import UnknownLabels
 from pairsight.runs.folder import OWN_FILES
 from pairsight.scoring.bank import PrototypeBank, select
 from pairsight.scoring.calibration import calibration_error
 from pairsight.scoring.evaluation import candidate_pairs, evaluate_embeddings
-from pairsight.scoring.field_figures import FieldFigures, field_figures
-from pairsight.scoring.fields import Chooser, FieldReader, Fields
-
-MAX_SAVED_SCORES = 500_000_000
-
-
-@dataclass(frozen=True)
-class Evaluation(Metrics):
-    """`Metrics`, with top-1 figures at the bias and temperature that validation data chose."""
-
-    split: str = ""
-    world: str = ""
-    candidates: int = 0
-    seen_accuracy: float | None = None
-    unseen_accuracy: float | None = None
-    calibration_error: float | None = None
-    bias: float = 0.0
-    temperature: float = 1.0
-    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
-    accuracy: float | None = None
-    """Of the pair, over the seen and the unseen images together."""
-    columns: dict[str, FieldFigures] = field(default_factory=dict)
-    """Each attribute column's own figures, and then the object's."""
-    groups: dict[str, dict[str, float]] = field(default_factory=dict)
-    """For a run that has gained words: `images` and `accuracy`, by what is new in the pair."""
-
-
-@dataclass(frozen=True)
-class Answers:
-    """Per image, at the operating point."""
-
-    pairs: Indices
-    confidence: NDArray[np.float32]
-    label_probability: NDArray[np.float32]
-    correct: NDArray[np.bool_]
+from pairsight.scoring.field_figures import field_figures
+from pairsight.scoring.fields import FieldReader, Fields
 
 
 class Assessment:
-    """One split, scored in one world by the run's evaluated model.
+    """Images scored in one world: new ones by the deployed model, a run's own by its first.
 
     The protocol needs one pair an image, so `data` holds the images that have exactly one in the
-    first column. The fields are measured on all of them.
+    first column. The fields are measured on all of them. In `records`, a label that the model does
+    not know is blank.
     """
 
     def __init__(
@@ -82,33 +56,52 @@ class Assessment:
         """Pass `images` from an assessment of the same data to spare embedding it again."""
         if world not in ("closed", "open"):
             raise InputError(f"The world must be closed or open, not {world!r}.")
-        self.run, self.split, self.world, self.records = run, split, world, data.records
-        vocabulary = run.vocabulary
-        self.columns = column_labels(data.records, run.vocabularies)
-        paired = self.columns[0].with_one_pair()
-        self.data = data = replace(data, records=[data.records[row] for row in paired])
+        self._given = given = HeldOut.of(data)
+        self._unknown = UnknownLabels.among(given.records, run.vocabularies)
+        self.run, self.split, self.world, self.records = run, split, world, self._unknown.known
+        self.is_deployed = bool(given.new_images) or not run.is_refitted
+        self.network = run.deployed if self.is_deployed else run.network
+        self.columns = column_labels(self.records, run.vocabularies)
+        self._paired = paired = self.columns[0].with_one_pair()
+        self.data: Dataset = replace(given, records=[self.records[row] for row in paired])
         self.labels = self.columns[0][paired].cases()[1]
-        self.is_seen = vocabulary.is_seen(self.labels)
+        self.is_seen = self.network.vocabulary.is_seen(self.labels)
         self.allowed = run.feasible if world == "open" else None
-        pairs = candidate_pairs(vocabulary, vocabulary.encode(data.pairs(split)), world)
-        self.bank = run.open_bank if world == "open" else PrototypeBank(run.network.method, pairs)
+        if given.new_images:
+            self.bank: PrototypeBank = self.predictor.bank
+            self.allowed = None if self.allowed is None else self.predictor.allowed
+        elif world == "open":
+            self.bank = run.open_bank
+        else:
+            self.bank = PrototypeBank(self.network.method, self._closed_world())
         self._is_plain = run.layout.is_one_pair and len(paired) == len(self.records)
         if not images and not self._is_plain:
             images = select(self._embedded[1][0], torch.from_numpy(paired))
         self.images = images or embed_set(self.bank, self.image_set, run.workers)
 
+    def _closed_world(self) -> Indices:
+        vocabulary = self.network.vocabulary
+        listed = (
+            (attribute, object_)
+            for attribute, object_ in self.data.pairs(self.split)
+            if None
+            not in (vocabulary.find("attribute", attribute), vocabulary.find("object", object_))
+        )
+        return candidate_pairs(vocabulary, vocabulary.encode(listed), "closed")
+
+    @cached_property
+    def _open_predictor(self) -> Predictor:
+        return open_predictor(self.run, self.is_deployed)
+
     @cached_property
     def _embedded(self) -> tuple[FieldReader, list[Embeddings]]:
         """A reader of the fields, and every image's embeddings for it."""
-        run = self.run
         if self._is_plain:
             return self.predictor.reader, [self.images]
         # The closed world lists only the pairs of `data`, and the other images may show any.
-        calibration = run.field_calibration
-        first = Chooser(run.open_bank, run.vocabulary, run.calibration_for(), run.feasible)
-        reader = open_reader(run.network, calibration, first)
-        images = ImageSet(self.records, run.network.tower, run.workers)
-        return reader, embed_columns([c.bank for c in reader.choosers], images, run.workers)
+        reader, workers = self._open_predictor.reader, self.run.workers
+        images = ImageSet(self.records, self.network.tower, workers)
+        return reader, embed_columns([c.bank for c in reader.choosers], images, workers)
 
     @cached_property
     def fields(self) -> Fields:
@@ -119,13 +112,17 @@ class Assessment:
     @cached_property
     def image_set(self) -> ImageSet:
         """The split's images."""
-        return ImageSet(self.data.records, self.run.network.tower, self.run.workers)
+        return ImageSet(self.data.records, self.network.tower, self.run.workers)
 
     @cached_property
     def predictor(self) -> Predictor:
         """The evaluated model at its operating point for this world."""
         run, pairs = self.run, None
-        if self.world == "closed" and run.manifest.data_source is not None:
+        if self.world == "open":
+            return self._open_predictor
+        if self._given.new_images:
+            return run.predictor_for(self._closed_world())
+        if run.manifest.data_source is not None:
             # A split's own closed world has other pairs, so validation's stands in for it.
             listed = run.vocabulary.encode(run.folder.read_images(run.manifest).pairs("val"))
             pairs = candidate_pairs(run.vocabulary, listed, "closed")
@@ -149,34 +146,41 @@ class Assessment:
         """Return the standard protocol's figures alone."""
         if not len(self.labels):
             return Metrics(0, 0, 0, top_k)
-        arguments = self.bank, self.run.vocabulary, self.images, self.labels
+        arguments = self.bank, self.network.vocabulary, self.images, self.labels
         return evaluate_embeddings(*arguments, top_k, self.allowed).result()
 
-    def _notes(self) -> Iterator[str]:
-        run = self.run
-        if len(self.labels) < len(self.records) or run.vocabularies[1:]:
-            yield (
-                f"The pairs' figures are of the {len(self.labels):,} images, among "
-                f"{len(self.records):,}, that have an object and exactly one value of "
-                f"{run.layout.columns[0].name!r}. Each field's are of all that have its label."
+    def _notes(self) -> list[str]:
+        run, unknown = self.run, self._unknown
+        notes = list(describe_images(run, self._given))
+        if unknown.images:
+            notes.append(
+                f"{unknown.images:,} images have a label that the model does not know: "
+                f"{describe_labels(unknown.counts(run.layout))}. They count as wrong in the "
+                "accuracies over all images, and are in no other figure. `pairsight extend` adds "
+                "labels to a run."
             )
-        if "lists" in run.layout.forms and run.recipe.data.unlisted == "unknown":
-            yield "mAP has to count an unlisted value as absent, so here it is a lower bound."
-        if run.manifest.added is not None:
-            yield "The added words' probabilities are not calibrated on photos of their own."
-        if run.is_refitted:
-            yield (
-                "These figures describe the first model. Predictions come from the refitted one, "
-                "which trained on these images too and so cannot be tested on them."
-            )
-        if self.split == "val":
-            yield "Validation data chose the epoch, any mix and the operating point."
+        paired = len(self.labels) + int(unknown.spoilt_pairs().sum())
+        return [*notes, *describe_limits(run, self._given, self.split, paired)]
+
+    def _accuracy(self) -> dict[str, Any]:
+        counted, correct = self._unknown.spoilt_pairs(), np.zeros(len(self.records), dtype=bool)
+        if len(self.labels):
+            counted[self._paired], correct[self._paired] = True, self.answers.correct
+        if not counted.any():
+            return {}
+        units = tie_together(self.records, np.zeros((0, 2), dtype=np.int64))[counted]
+        interval = share_interval(correct[counted], np.ones(len(units)), units)
+        return {
+            "accuracy": 100 * float(correct[counted].mean()),
+            "accuracy_interval": (interval.low, interval.high),
+            "accuracy_images": len(units),
+        }
 
     def _at_the_operating_point(self) -> dict[str, Any]:
         if not len(self.labels):
             return {}
         answers, seen = self.answers, self.is_seen
-        sides = {"seen_accuracy": seen, "unseen_accuracy": ~seen, "accuracy": seen | ~seen}
+        sides = {"seen_accuracy": seen, "unseen_accuracy": ~seen}
         figures = {k: 100 * float(answers.correct[v].mean()) for k, v in sides.items() if v.any()}
         error = calibration_error(answers.confidence, answers.correct, seen)
         return figures | {"calibration_error": error, "groups": self._groups()}
@@ -208,36 +212,27 @@ class Assessment:
         if intervals and metrics.outcomes is not None:
             codes = run.vocabulary.codes(self.labels)
             figures["intervals"] = bootstrap_intervals(metrics.outcomes, codes)
+        columns = field_figures(self.fields, self.columns, run.layout, self.network.vocabularies)
+        self._unknown.counted_in(columns, run.layout)
         return Evaluation(
             **figures,
+            **self._accuracy(),
             **self._at_the_operating_point(),
             split=self.split,
             world=self.world,
             candidates=int(self.predictor.allowed.sum()),
             bias=self.predictor.calibration.bias,
             temperature=self.predictor.calibration.temperature,
-            columns=field_figures(self.fields, self.columns, run.layout, run.vocabularies),
+            columns=columns,
+            model="deployed" if self.is_deployed else "first",
+            new_images=self._given.new_images,
+            unknown_images=self._unknown.images,
+            unknown_labels=self._unknown.counts(run.layout),
+            left_out=asdict(self._given.left_out),
         )
 
     def save_scores(self, path: Path) -> None:
         """Write an .npz file whose arrays are the arguments of `evaluate_scores`."""
         own = [self.run.folder.path / name for name in OWN_FILES]
         check_output(path, SCORES, [self.data.source, *own])
-        vocabulary, pairs = self.run.vocabulary, self.bank.pairs
-        if len(self.labels) * len(pairs) > MAX_SAVED_SCORES:
-            raise InputError(
-                f"{path}: {len(self.labels):,} images x {len(pairs):,} pairs is over the limit "
-                f"of {MAX_SAVED_SCORES:,} saved scores. Use the closed world."
-            )
-        scores = np.empty((len(self.labels), len(pairs)), dtype=np.float32)
-        for rows, block in self.bank.rows(self.images):
-            scores[rows] = block.cpu().numpy()
-        with replacing(path) as partial, partial.open("wb") as file:
-            np.savez(
-                file,
-                scores=scores,
-                labels=vocabulary.positions(self.labels, pairs),
-                seen=vocabulary.is_seen(pairs),
-                candidates=self.predictor.allowed,
-                pairs=np.array([vocabulary.names(pair) for pair in pairs]),
-            )
+        write_scores(path, self.predictor, self.images, self.labels)

@@ -1,18 +1,57 @@
 """Choosing the labelled images that an evaluation runs on."""
 
-import os
-from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 
 from pairsight.core.console import say
 from pairsight.core.errors import InputError
-from pairsight.core.settings import Fact
 from pairsight.data.dataset import Dataset, DataSettings, Record
-from pairsight.data.sources import Source, read_data
+from pairsight.data.recognition import SketchesByDigest
+from pairsight.data.sources import Source
 from pairsight.features.verified_data import verify_once
-from pairsight.model.columns import column_labels
+from pairsight.model.met_photos import MetPhotos
+from pairsight.model.reading import may_skip
+from pairsight.model.reading import read_like_the_run as read_like_the_run
+from pairsight.model.reading import require_same_columns as require_same_columns
 from pairsight.model.stored_run import StoredRun
+
+
+@dataclass
+class LeftOut:
+    """How many rows are in no figure, by the reason."""
+
+    trained_on: int = 0
+    copies: int = 0
+    """Resaved or resized, of images that the model trained on."""
+    other_side: int = 0
+    """The run's own, from a side that was not asked for."""
+
+    def __bool__(self) -> bool:
+        return bool(self.trained_on or self.copies or self.other_side)
+
+    def describe(self) -> str:
+        """List the counts."""
+        counts = {
+            "image(s) that the model trained on": self.trained_on,
+            "resaved or resized copies of images that the model trained on": self.copies,
+            "image(s) from another side of the run's split": self.other_side,
+        }
+        return ", and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+
+
+@dataclass(frozen=True)
+class HeldOut(Dataset):
+    """The images to evaluate on. If any is new to the run, the deployed model trained on none."""
+
+    new_images: int = 0
+    group_mates: int = 0
+    """How many of the new images are in a group that the model trained on."""
+    left_out: LeftOut = field(default_factory=LeftOut)
+
+    @classmethod
+    def of(cls, data: Dataset) -> "HeldOut":
+        """Plain data stands for a run's own."""
+        return data if isinstance(data, cls) else cls(**vars(data))
 
 
 def _own_split(run: StoredRun, split: str) -> Dataset:
@@ -31,112 +70,73 @@ def _own_split(run: StoredRun, split: str) -> Dataset:
     return replace(stored, records=records)
 
 
-def _label_form(run: StoredRun, settings: DataSettings) -> dict[str, Any]:
-    """Return the settings without which other data would not read as the run's did."""
-    form: dict[str, Any] = {"partial": run.recipe.data.partial}
-    if {"columns", "lists"}.intersection(run.layout.forms):
-        columns, given = run.layout.columns, settings.model_copy(update={"several": ()})
-        names = given.attribute_columns or [column.name for column in columns]
-        lists = [name for name, own in zip(names, columns, strict=False) if own.several]
-        form |= {"attribute_column": names, "several": lists}
-    return form
-
-
-def read_like_the_run(run: StoredRun, source: Source, settings: DataSettings | None) -> Dataset:
-    """Column names that the run was given are tried first, unless the caller gives others."""
-    settings = settings or DataSettings()
-    columns = set(DataSettings.keys_with(Fact.NAMES_A_COLUMN))
-    given = settings.model_dump(exclude_none=True, exclude_unset=True)
-    remembered = run.recipe.data.model_dump(include=columns, exclude_none=True)
-    same_table = isinstance(source, str | os.PathLike) and (
-        os.path.abspath(source) == run.manifest.data_source
-    )
-    if same_table:
-        remembered = run.recipe.data.model_dump(exclude_none=True)
-    source = source if not hasattr(source, "__next__") else list(source)  # type: ignore[arg-type]
-    form = _label_form(run, settings)
-    as_trained = {"several": run.recipe.data.several, "partial": run.recipe.data.partial}
-    for earlier in [as_trained] * ("attribute_column" not in given and len(form) > 1) + [form]:
-        with suppress(InputError):
-            return read_data(source, DataSettings(**(remembered | earlier | given)))
-    return read_data(source, DataSettings(**(form | given)))
-
-
-def _stored_records(run: StoredRun) -> list[Record]:
-    return (
-        run.folder.read_images(run.manifest).records if run.manifest.data_source is not None else []
-    )
-
-
-def _sides_from_the_run(run: StoredRun, data: Dataset, split: str) -> Dataset:
-    """Give images the sides that they had in the run. Data that is all new is all evaluated."""
-    sides = {record.digest: record.split for record in _stored_records(run)}
-    records = [replace(record, split=sides.get(record.digest, split)) for record in data.records]
-    if new := sum(record.digest not in sides for record in records):
-        say(f"{new:,} of the {len(records):,} images are new to the run, and count as {split}.")
-    return replace(data, records=records, listed_pairs=None)
-
-
-def _not_trained_on(run: StoredRun, data: Dataset, split: str) -> Dataset:
-    """Set aside training images, unless the run's own split had copies of them on this side too."""
-    stored = _stored_records(run)
-    trained = {r.digest for r in stored if r.split == "train"}
-    trained -= {r.digest for r in stored if r.split == split}
-    faults = dict.fromkeys(trained, "the run trained on this image. Leave it out.")
-    return data.set_aside("training image", lambda record: faults.get(record.digest))
-
-
-def require_same_columns(run: StoredRun, data: Dataset) -> None:
-    """Refuse data whose attribute columns do not answer to the run's, one by one."""
-    if len(data.layout.columns) != len(run.layout.columns):
-        names = ", ".join(repr(column.name) for column in run.layout.columns)
+def _fair_rows(
+    run: StoredRun, data: Dataset, sketches: SketchesByDigest, split: str, is_given: bool
+) -> HeldOut:
+    """Keep the new rows, and the run's held-out ones if the model that answers did not see them."""
+    met = MetPhotos(run)
+    originals = met.originals(data.records, sketches, met.records)
+    sides: dict[bytes, set[str | None]] = defaultdict(set)
+    for row in met.records:
+        sides[row.digest].add(row.split)
+    new = [record for record in data.records if record.digest not in originals]
+    trained_on_all = bool(new) and run.is_refitted
+    kept: list[Record] = []
+    left_out = LeftOut()
+    for record in data.records:
+        was = sides.get(originals.get(record.digest, b""), set())
+        # A given split can have one photo in training and on this side, and keeps its figures.
+        trained = bool(was) and (trained_on_all or ("train" in was and split not in was))
+        if not trained and (not was or split in was or is_given):
+            kept.append(replace(record, split=split))
+        elif trained and record.digest not in sides:
+            left_out.copies += 1
+        elif new or is_given:
+            # The run's own table is expected to have other sides, which need no mention.
+            left_out.trained_on += trained
+            left_out.other_side += not trained
+    if not kept and left_out:
         raise InputError(
-            f"{data.source}: was read with {len(data.layout.columns)} attribute column(s), and the "
-            f"run has {names}. Name one for each, in that order, with --attribute-column."
+            f"{data.source}: has no {split} images, after leaving out {left_out.describe()}. "
+            "Give photos that are new to the run."
         )
-    for own, theirs in zip(run.layout.columns, data.layout.columns, strict=True):
-        if theirs.several and not own.several:
-            raise InputError(f"The run names one value of {own.name!r}. Leave out --several.")
+    groups = {row.group for row in met.records if trained_on_all or row.split == "train"} - {None}
+    return replace(
+        HeldOut.of(data),
+        records=kept,
+        listed_pairs=data.listed_pairs if is_given else None,
+        new_images=len(new),
+        group_mates=sum(record.group in groups for record in new),
+        left_out=left_out,
+    )
 
 
-def _in_vocabulary(run: StoredRun, data: Dataset) -> Dataset:
-    faults = {}
-    for labels, record in {(r.values, r.object): r for r in data.records}.items():
-        try:
-            column_labels([record], run.vocabularies)
-        except InputError as error:
-            faults[labels] = str(error)
-    return data.set_aside("unknown label", lambda r: faults.get((r.values, r.object)))
+def _other_data(
+    run: StoredRun, split: str, source: Source, settings: DataSettings | None
+) -> HeldOut:
+    data = read_like_the_run(run, source, settings)
+    require_same_columns(run, data)
+    sides = {record.split for record in data.records}
+    if split in sides:
+        data = replace(data, records=data.part(split))
+    elif sides == {"test"} or sides == {"val"}:
+        raise InputError(f"{data.source}: has no {split} rows. Pass --split {sides.pop()}.")
+    data, sketches = verify_once(data)
+    if data.records or data.problems:
+        for line in data.require_usable(may_skip(run, settings)):
+            say(line)
+    return _fair_rows(run, data, sketches, split, is_given=split in sides)
 
 
 def held_out_data(
     run: StoredRun, split: str, source: Source | None = None, settings: DataSettings | None = None
-) -> Dataset:
+) -> HeldOut:
     """Return one split, of the run's own data or of `source`, with every image verified."""
     if split not in ("val", "test"):
         raise InputError(f"The split must be val or test, not {split!r}.")
-    if source is None:
-        data = _own_split(run, split)
-    else:
-        data = read_like_the_run(run, source, settings)
-        require_same_columns(run, data)
-        sides = {record.split for record in data.records}
-        if split in sides:
-            data = _not_trained_on(
-                run, verify_once(replace(data, records=data.part(split)))[0], split
-            )
-        else:
-            if sides == {"test"} or sides == {"val"}:
-                raise InputError(f"{data.source}: has no {split} rows. Pass --split {sides.pop()}.")
-            data = _sides_from_the_run(run, verify_once(data)[0], split)
-        data = _in_vocabulary(run, replace(data, records=data.part(split)))
-        if data.records or data.problems:
-            said = settings is not None and "skip_unusable" in settings.model_fields_set
-            skip = (settings if settings and said else run.recipe.data).skip_unusable
-            for line in data.require_usable(skip):
-                say(line)
+    data = _own_split(run, split) if source is None else _other_data(run, split, source, settings)
     if not data.records:
         raise InputError(
             f"{data.source}: has no {split} images. Choose another --split, or give other DATA."
         )
-    return data
+    return HeldOut.of(data)

@@ -21,7 +21,7 @@ from pairsight.runs.sketches import read_sketches
 def _made_its_split(manifest: Manifest) -> bool:
     """A run that did not record it is judged by its data. Without that, its split is given."""
     if "made_split" in manifest.model_fields_set:
-        return bool(manifest.model_dump(include={"made_split"})["made_split"])
+        return manifest.made_split
     settings = DataSettings(**manifest.requested.get("data", {}))
     if settings.new_split:
         return True
