@@ -102,4 +102,5 @@ for_checking = _adding(without=("skip_unusable", "split_like"))
 for_evaluating = _adding(
     without=("group_column", "unlisted", "sample", "sample_seed", "split_like")
 )
+for_comparing = _adding(without=("unlisted", "split_like"))
 for_photos = _adding(without=tuple(_OPTIONS.keys() - {"image_column", "images", "encoding"}))
