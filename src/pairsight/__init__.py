@@ -10,6 +10,7 @@ from pairsight.core.version import __version__
 if TYPE_CHECKING:
     from pairsight import metrics
     from pairsight.curation.auditing import audit
+    from pairsight.curation.comparing import compare
     from pairsight.curation.reviewing.sitting import review
     from pairsight.curation.suggesting import suggest
     from pairsight.model.model import Model, load
@@ -23,6 +24,7 @@ __all__ = [
     "PairsightError",
     "__version__",
     "audit",
+    "compare",
     "extend",
     "load",
     "metrics",
@@ -36,6 +38,7 @@ __all__ = [
 _HOMES = {
     "Model": "model.model",
     "audit": "curation.auditing",
+    "compare": "curation.comparing",
     "review": "curation.reviewing.sitting",
     "suggest": "curation.suggesting",
     "extend": "training.extending",

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pairsight.cli import (
+    compare,
     curate,
     data,
     demo,
@@ -33,6 +34,7 @@ app = typer.Typer(
 for command in (
     *(demo.demo, train.train, evaluate.evaluate, predict.predict, train.zero_shot, train.extend),
     *(search.search, search.embed, curate.audit, curate.suggest, review.review),
+    compare.compare,
     *(deploy.report, deploy.serve, deploy.export, housekeeping.recipes, reproduce.reproduce),
 ):
     app.command()(command)
