@@ -13,10 +13,12 @@ import pairsight
 from pairsight.backbones.colours import colour_histogram
 from pairsight.core.batch import ImageFeatures
 from pairsight.core.errors import InputError
+from pairsight.nn import products
 from pairsight.nn.frequencies import log_frequencies
 from pairsight.nn.gaussians import AdditiveGaussians
 from pairsight.nn.moments import Moments
 from pairsight.nn.neighbours import Neighbours
+from pairsight.nn.ridge import Ridge
 from pairsight.scoring.bank import PrototypeBank, select
 from pairsight.scoring.evaluation import evaluate_embeddings
 from pairsight.training.mixing import fit_mix
@@ -48,6 +50,31 @@ def test_moments_in_batches_equal_the_whole():
     torch.testing.assert_close(covariance, centred.T.cov(correction=0), atol=1e-4, rtol=0)
     design = one_hot(labels, 4).flatten(1).float()
     torch.testing.assert_close(sums, design.T @ centred, atol=1e-2, rtol=0)
+
+
+def test_few_rows_give_what_their_square_matrix_gives(monkeypatch):
+    random = torch.Generator().manual_seed(0)
+    labels = torch.randint(4, (40, 2), generator=random)
+    features = torch.randn(40, 300, generator=random) + 5 * torch.randn(40, 1, generator=random) + 9
+    results = []
+    for few in (products.FEW, 0):
+        monkeypatch.setattr(products, "FEW", few)
+        moments, gaussians = moments_of(features, labels), AdditiveGaussians(300, 4, 4, (0.4, 4.0))
+        mean, spread, covariance, sums = moments.standardised()
+        assert isinstance(covariance, products.FewRows) == bool(few)
+        gaussians.solve(moments.counts, sums, covariance)
+        neighbours, ridge, points = (
+            Neighbours(300, 8, 4),
+            Ridge(300, 4, None),
+            (features - mean) / spread,
+        )
+        neighbours.remember(covariance, [points], labels[:, 0])
+        ridge.add(points, labels[:, 0])
+        ridge.solve()
+        results.append(
+            [spread, gaussians.weight, gaussians.overlap, neighbours(points), ridge.weight]
+        )
+    torch.testing.assert_close(*results, atol=2e-3, rtol=1e-3)
 
 
 def test_gaussians_equal_a_density_for_each_pair():

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from pairsight.nn.products import Square, ridge_solutions
+
 _MEAN_SHRINKAGE = 4.0
 """A concept's mean is drawn toward the overall mean as if by this many more images."""
 
@@ -27,7 +29,7 @@ class AdditiveGaussians(nn.Module):
         self.register_buffer("bias", torch.zeros(len(ridges), attributes + objects))
         self.register_buffer("overlap", torch.zeros(len(ridges), attributes, objects))
 
-    def solve(self, counts: Tensor, sums: Tensor, covariance: Tensor) -> None:
+    def solve(self, counts: Tensor, sums: Tensor, covariance: Square) -> None:
         """Fit to centred features, from (A, O) counts, (A + O, D) sums and their covariance."""
         split, total, width = len(counts), counts.sum(), len(covariance)
         design = torch.cat(
@@ -38,14 +40,12 @@ class AdditiveGaussians(nn.Module):
         ).double()
         shrunk = design + _MEAN_SHRINKAGE * torch.eye(len(design))
         means = torch.linalg.solve(shrunk, sums.double())
-        # The covariance of what the means leave unexplained.
-        explained = (means.T / total).float() @ (shrunk @ means + _MEAN_SHRINKAGE * means).float()
-        residual, means = covariance - explained, means.float()
-        for number, ridge in enumerate(self.ridges):
-            # A sample covariance errs by about sqrt(D / N), so the ridge follows that.
-            steadied = residual.clone()
-            steadied.diagonal().add_(ridge * (width / total).sqrt())
-            weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(steadied)).T
+        # What is solved for is the covariance that the means leave unexplained.
+        spread = torch.linalg.cholesky(shrunk + _MEAN_SHRINKAGE * torch.eye(len(design)))
+        explained, means = (spread.T @ means / total.sqrt()).float(), means.float()
+        # A sample covariance errs by about sqrt(D / N), so the ridge follows that.
+        ridges = [ridge * float(width / total) ** 0.5 for ridge in self.ridges]
+        for number, weight in enumerate(ridge_solutions(covariance, means, ridges, explained)):
             self.weight[number] = weight
             self.bias[number] = -(weight * means).sum(1) / 2
             self.overlap[number] = -weight[:split] @ means[split:].T

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from pairsight.nn.products import FewRows, Products, Square
+
 _SMALLEST_SPREAD = 0.01
 """As a share of the mean spread, so that a constant feature cannot blow up."""
 
@@ -16,7 +18,7 @@ class Moments:
         self.attributes, self._origin = attributes, origin
         self.counts = origin.new_zeros(attributes, objects)
         self._sums = origin.new_zeros(attributes + objects, len(origin))
-        self._products = origin.new_zeros(len(origin), len(origin))
+        self._products = Products()
 
     def add(self, features: Tensor, labels: Tensor) -> None:
         """Count in a batch with its (B, 2) labels."""
@@ -26,15 +28,23 @@ class Moments:
         )
         self.counts.addmm_(attributes.T, objects)
         self._sums.addmm_(torch.cat([attributes, objects], 1).T, points)
-        self._products.addmm_(points.T, points)
+        self._products.add(points)
 
-    def standardised(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def standardised(self) -> tuple[Tensor, Tensor, Square, Tensor]:
         """Return the mean and spread and, in those units, the covariance and each concept's sum."""
         total = self.counts.sum()
         shift = self._sums[: self.attributes].sum(0) / total
-        covariance = torch.addr(self._products / total, shift, shift, alpha=-1)
-        spread = covariance.diagonal().clamp_min(0).sqrt()
+        if isinstance(products := self._products.total(), FewRows):
+            values = (products.rows - shift) / total.sqrt()
+            spread = values.norm(dim=0)
+        else:
+            values = torch.addr(products / total, shift, shift, alpha=-1)
+            spread = values.diagonal().clamp_min(0).sqrt()
         spread = spread.clamp_min(_SMALLEST_SPREAD * spread.mean() + 1e-8)
         members = torch.cat([self.counts.sum(1), self.counts.sum(0)])
         sums = (self._sums - members[:, None] * shift) / spread
-        return self._origin + shift, spread, covariance.div_(spread).div_(spread[:, None]), sums
+        values.div_(spread)
+        covariance = (
+            FewRows(values) if isinstance(products, FewRows) else values.div_(spread[:, None])
+        )
+        return self._origin + shift, spread, covariance, sums

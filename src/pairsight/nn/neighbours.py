@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from pairsight.nn.products import Square
+
 _SHARPNESS = 6
 
 
@@ -23,7 +25,7 @@ class Neighbours(nn.Module):
         self.register_buffer("vectors", torch.zeros(1, min(dimensions, width), dtype=torch.half))
         self.register_buffer("pairs", torch.zeros(1, dtype=torch.long))
 
-    def remember(self, covariance: Tensor, centred: Iterable[Tensor], pairs: Tensor) -> None:
+    def remember(self, covariance: Square, centred: Iterable[Tensor], pairs: Tensor) -> None:
         """Store batches of standardised features, with the place that each one votes for."""
         width, dimensions = self.projection.shape
         random = torch.Generator().manual_seed(0)
@@ -31,7 +33,7 @@ class Neighbours(nn.Module):
         # Subspace iteration: a full eigendecomposition would take longer than all the training.
         for _ in range(4):
             basis = torch.linalg.qr(covariance @ basis).Q
-        variances, rotation = torch.linalg.eigh(basis.T @ covariance @ basis)
+        variances, rotation = torch.linalg.eigh(basis.T @ (covariance @ basis))
         # Whitening keeps the object's overall shape from drowning the finer likenesses.
         scales = (variances[-dimensions:].clamp_min(0) + 1).rsqrt()
         self.projection = basis @ rotation[:, -dimensions:] * scales

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, one_hot
 
+from pairsight.nn.products import Products, ridge_solutions
+
 _PENALTY = 0.5
 _FARTHEST = 6.0
 _EMPHASIS = 3.0
@@ -25,6 +27,7 @@ class Ridge(nn.Module):
         self.register_buffer("weight", torch.zeros(labels, width))
         self.register_buffer("bias", torch.zeros(labels))
         self._sums: list[Tensor] = []
+        self._products = Products()
 
     def _points(self, features: Tensor) -> Tensor:
         return normalize(features.clamp(-_FARTHEST, _FARTHEST) * self.emphasis, dim=1)
@@ -32,16 +35,17 @@ class Ridge(nn.Module):
     def add(self, features: Tensor, labels: Tensor) -> None:
         """Count in a batch with its (B,) labels."""
         points, targets = self._points(features), one_hot(labels, len(self.bias)).float()
-        sums = [points.T @ points, points.T @ targets, points.sum(0), targets.sum(0)]
+        self._products.add(points)
+        sums = [points.T @ targets, points.sum(0), targets.sum(0)]
         self._sums = [own.add_(old) for own, old in zip(sums, self._sums, strict=False)] or sums
 
     def solve(self) -> None:
         """Fit to all that was added, and forget it."""
-        (products, cross, total, counts), self._sums = self._sums, []
+        (cross, total, counts), products = self._sums, self._products.total()
+        self._sums, self._products = [], Products()
         self.bias = counts / counts.sum().clamp_min(1)
-        products.diagonal().add_(_PENALTY)
         centred = cross - total[:, None] * self.bias
-        self.weight = torch.cholesky_solve(centred, torch.linalg.cholesky(products)).T.contiguous()
+        self.weight = next(ridge_solutions(products, centred.T, [_PENALTY])).contiguous()
 
     def forward(self, features: Tensor) -> Tensor:
         """Return (B, labels) scores, which are near 1 for a label that is there."""
