@@ -18,6 +18,7 @@ from pairsight.backbones.settings import BackboneSettings
 from pairsight.backbones.weights import find_weights
 from pairsight.core.batch import EncodedPrompts
 from pairsight.features.prompts import PromptCache
+from pairsight.training.new_words import TOLERATED_LOSS
 
 NEW_COLOUR, NEW_PATTERN = "cyan", "mesh"
 
@@ -34,7 +35,9 @@ def having(rows, colour=False, pattern=False):
 
 @pytest.fixture(scope="module")
 def base(train_tiny, rows, tmp_path_factory):
-    return train_tiny(tmp_path_factory.mktemp("base"), "blend", data=having(rows), refit=True)
+    return train_tiny(
+        tmp_path_factory.mktemp("base"), "blend", {"training.folds": 2}, having(rows), refit=True
+    )
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +54,8 @@ def test_examples_teach_new_words_and_spare_the_old(base, extended, rows):
     assert min(groups["new attribute"], groups["new object"]) > 50
     assert result.groups["new attribute"]["images"] == 45
     assert result.groups["new attribute and object"]["images"] == 10
-    assert extended.evaluate(world="open").accuracy >= base.evaluate(world="open").accuracy - 4
+    before, after = (model.evaluate("val", "open") for model in (base, extended))
+    assert after.accuracy >= before.accuracy - 100 * TOLERATED_LOSS
 
 
 def test_old_pairs_keep_their_scores(base, extended):
@@ -61,6 +65,22 @@ def test_old_pairs_keep_their_scores(base, extended):
     )
     ((_, expected),), ((_, found),) = (own.bank.rows(own.images) for own in (before, after))
     torch.testing.assert_close(found[:, old], expected)
+
+
+def test_the_refitted_model_takes_the_words_as_the_first_one_does(base, extended, rows):
+    photos, likeness = [row[0] for row in rows[::9]], []
+    for network in (extended.network, extended.deployed):
+        pixels = torch.from_numpy(np.stack(list(map(network.tower.preprocessing, photos))))
+        words = network.method.words["attribute"]
+        likeness.append(network.tower({PIXELS: pixels}).pooled @ words.directions.T - words.centres)
+    torch.testing.assert_close(*likeness, atol=1e-2, rtol=1e-3)
+    old = [row[0] for row in having(rows)[::9]]
+    for before, after in zip(base.predict(old, 2), extended.predict(old, 36), strict=True):
+        shares = {(p.attribute, p.object): p.probability for p in after.predictions}
+        best, rival = (shares[p.attribute, p.object] / p.probability for p in before.predictions)
+        assert best == pytest.approx(rival, rel=1e-2)
+    with pytest.raises(pairsight.InputError, match="never been tested"):
+        extended.predict(old, target_accuracy=0.9)
 
 
 def test_an_extended_run_predicts_reports_and_exports(extended, rows, command, tmp_path):

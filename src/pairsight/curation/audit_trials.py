@@ -23,7 +23,7 @@ _FROZEN = {"tune": "none", "tuned_blocks": 0, "augmentation": "none", "token_fra
 
 def is_stored(run: StoredRun) -> bool:
     """Whether training cross-validated all of the run's rows."""
-    return run.is_refitted and run.trust.calibration is not None
+    return run.is_refitted and run.trust.calibration is not None and not run.manifest.added
 
 
 def _recipe(run: StoredRun) -> Recipe:

@@ -17,6 +17,7 @@ from pairsight.model.opened_run import OpenedRun
 from pairsight.model.predictor import Predictor
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.model.stored_trust import StoredTrust
+from pairsight.nn.new_words import restandardised
 from pairsight.recipes.resolving import Overrides
 from pairsight.runs import folder as files
 from pairsight.scoring.bank import PrototypeBank
@@ -75,23 +76,31 @@ class StoredRun(OpenedRun):
                 trained[column] = replace(trained[column], seen=tuple(seen))
         return self._load(trained, files.REFIT_WEIGHTS if refitted else files.WEIGHTS)
 
-    def _with_added_words(self, network: Network) -> Network:
+    def _with_added_words(self, refitted: bool) -> Network:
+        network = self.unextended(refitted)
         if self.manifest.added is None:
             return network
         tensors, _ = self.folder.read_tensors(files.WORDS, self.manifest)
-        return extend_network(
-            network, self.vocabularies, self.open_calibrations, self.recipe, tensors
-        )
+        calibrations = self.open_calibrations
+        if refitted:
+            # The words were fitted beside the first model, which standardises in its own way.
+            first = self.folder.read_weights(files.WEIGHTS, self.manifest)[0]
+            before = first["tower.feature_mean"], first["tower.feature_std"]
+            after = network.tower.feature_mean.cpu(), network.tower.feature_std.cpu()
+            tensors = restandardised(tensors, before, after)
+            if (own := self.trust.calibration) is not None:
+                calibrations = [column.pairs for column in own.columns]
+        return extend_network(network, self.vocabularies, calibrations, self.recipe, tensors)
 
     @cached_property
     def network(self) -> Network:
         """The model that validation and test describe."""
-        return self._with_added_words(self.unextended())
+        return self._with_added_words(refitted=False)
 
     @cached_property
     def deployed(self) -> Network:
         """The model that predicts."""
-        return self._with_added_words(self.unextended(True)) if self.is_refitted else self.network
+        return self._with_added_words(refitted=True) if self.is_refitted else self.network
 
     @cached_property
     def open_bank(self) -> PrototypeBank:
@@ -160,7 +169,8 @@ class StoredRun(OpenedRun):
             calibration = self.calibration_for(pairs, known and known[0])
         else:
             calibration = fields.columns[0].pairs
-            if pairs is not None:  # A list says that its unseen pairs do occur.
+            # A list says that its unseen pairs do occur.
+            if pairs is not None and self.manifest.added is None:
                 calibration = forecast().calibrate_pairs(0, calibration)
 
         def record() -> TrackRecord:

@@ -45,3 +45,14 @@ class NewWords(nn.Module):
             partners, new_text, old_text, features @ self.directions.T - self.centres
         )
         return (clues * self.weights[:, None]).sum(3) + self.offsets[:, None]
+
+
+def restandardised(
+    state: Mapping[str, Tensor], before: tuple[Tensor, Tensor], after: tuple[Tensor, Tensor]
+) -> dict[str, Tensor]:
+    """Move any `NewWords` in a state to features that have another mean and spread taken off."""
+    (old_mean, old_spread), (mean, spread), moved = before, after, dict(state)
+    for name in (name for name in state if name.endswith(".directions")):
+        raw, centres = state[name] / old_spread, name.removesuffix("directions") + "centres"
+        moved[name], moved[centres] = raw * spread, state[centres] - raw @ (mean - old_mean)
+    return moved

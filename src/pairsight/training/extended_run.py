@@ -24,9 +24,11 @@ from pairsight.scoring.fields import FieldCalibration
 from pairsight.training.new_words import Material
 
 
-def _field_calibration(model: Model, vocabularies: list[Vocabulary]) -> FieldCalibration | None:
+def _widened(
+    stored: FieldCalibration | None, model: Model, vocabularies: list[Vocabulary]
+) -> FieldCalibration | None:
     """A list's new values get its old ones' middle offset and threshold."""
-    if (stored := model.field_calibration) is None:
+    if stored is None:
         return None
     columns = list(stored.columns)
     for number, own in enumerate(stored.columns):
@@ -68,9 +70,11 @@ def write_extended_run(
         ],
         objects=sorted({*vocabularies[0].objects} - {*network.vocabulary.objects}),
     )
-    # The trials know nothing of the new words, so what rests on them is left behind.
-    changes = {"status": "starting", "added": added, "estimate": None, "deployed_calibration": None}
+    # The trials know nothing of the new words, so they and their estimate are left behind.
+    changes = {"status": "starting", "added": added, "estimate": None}
     manifest = model.manifest.model_copy(update=changes)
+    deployed = model.trust.calibration if model.is_refitted else None
+    manifest.deployed_calibration = _widened(deployed, model, vocabularies)
     ownership.start_afresh(place, manifest)
     for name in filter(
         source.has, (files.RECIPE, files.HISTORY, files.WEIGHTS, files.REFIT_WEIGHTS)
@@ -91,7 +95,8 @@ def write_extended_run(
                 familiarity = familiarity.with_photos(batch.pooled)
         place.write_tensors(model.trust.familiar_file, familiarity.to_tensors())
     place.write_vocabulary(*vocabularies)
-    place.write_calibration(model.calibration_for(), _field_calibration(model, vocabularies))
+    fields = _widened(model.field_calibration, model, vocabularies)
+    place.write_calibration(model.calibration_for(), fields)
     place.write_tensors(files.WORDS, tensors)
     place.write_tensors(files.HELD_OUT, material.held_out.to_tensors())
     place.write_tensors(files.EXAMPLES, material.examples.to_tensors())
