@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.measuring import Inputs
 from pairsight.core.allocator import reuse_freed_memory
+from pairsight.recipes.resolving import parse_assignments
 
 BENCHMARKS = {
     "help": "start_up:help_time",
@@ -26,7 +27,6 @@ BENCHMARKS = {
     "server": "serving:mixed_clients",
     "server-options": "serving:request_options",
     "kills": "training:kills",
-    "refit": "refit:carried_calibration",
     "resplits": "resplits:margins",
     "colours": "resplits:colour_margin",
     "resplit-times": "resplits:cold_times",
@@ -40,6 +40,11 @@ BENCHMARKS = {
     "new-words": "labels:new_words",
     "scale": "scale:growth",
     "matching": "matching:growth",
+    "promises": "trust:promises",
+    "audits": "trust:audits",
+    "strangers": "trust:strangers",
+    "suggestions": "trust:suggestions",
+    "fold-cost": "trust:cost",
     "review": "review:growth",
 }
 
@@ -51,13 +56,14 @@ def main() -> None:
     parser.add_argument("--ut-zappos", type=Path, help="the benchmark's folder")
     parser.add_argument("--cgqa-pairs", type=Path, help="C-GQA's pairs, one a line, seen first")
     parser.add_argument("--table", type=Path, help="labelled photos, with a split column")
+    parser.add_argument("--recipe", default="default", help="for the benchmarks of trust")
+    parser.add_argument("--set", action="append", default=[], help="KEY=VALUE, likewise")
+    parser.add_argument("--other-photos", type=Path, action="append", default=[], help="a folder")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"unknown: {', '.join(unknown)}")
     if len(options.names) != 1:
-        paths = {"--ut-zappos": options.ut_zappos, "--cgqa-pairs": options.cgqa_pairs}
-        paths["--table"] = options.table
-        passed = [f"{flag}={path}" for flag, path in paths.items() if path]
+        passed = [argument for argument in sys.argv[1:] if argument not in options.names]
         commands = (
             [sys.executable, "-m", "benchmarks", n, *passed] for n in options.names or BENCHMARKS
         )
@@ -66,7 +72,8 @@ def main() -> None:
     reuse_freed_memory()
     module, function = BENCHMARKS[options.names[0]].split(":")
     with tempfile.TemporaryDirectory() as scratch:
-        inputs = Inputs(Path(scratch), options.ut_zappos, options.cgqa_pairs, options.table)
+        given = options.ut_zappos, options.cgqa_pairs, options.table, options.recipe
+        inputs = Inputs(Path(scratch), *given, parse_assignments(options.set), options.other_photos)
         for line in getattr(importlib.import_module(f"benchmarks.{module}"), function)(inputs):
             print(f"{options.names[0]}: {line}", flush=True)
 

@@ -69,8 +69,8 @@ def large_photos(inputs: Inputs) -> Iterator[str]:
 
 @torch.no_grad()
 def _predict_rate(model: pairsight.Model, paths: list[str]) -> float:
-    model.predict(paths[:8])
-    return len(paths) / seconds(lambda: model.predict(paths))
+    model.predict(paths[:8], cache=False)
+    return len(paths) / seconds(lambda: model.predict(paths, cache=False))
 
 
 def prediction(inputs: Inputs) -> Iterator[str]:

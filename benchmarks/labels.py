@@ -4,7 +4,6 @@ import csv
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -31,10 +30,6 @@ _COLUMNS = (
 _LISTS = _COLUMNS[:2]
 _STRENGTHS = (1e-3, 1e-2, 1e-1)
 Figures = dict[str, list[float]]
-
-
-def _train(inputs: Inputs, rows: Any, name: str = "run", **options: Any) -> pairsight.Model:
-    return pairsight.train(rows, inputs.scratch / name, overwrite=True, **options)
 
 
 def _records(model: pairsight.Model) -> list[Record]:
@@ -75,8 +70,8 @@ def columns(inputs: Inputs) -> Iterator[str]:
     figures: Figures = defaultdict(list)
     options = {"object_column": "category", "group_column": "photo", "partial": True}
     for seed in _SEEDS:
-        model = _train(
-            inputs, inputs.table, seed=seed, attribute_column=_COLUMNS, several=_LISTS, **options
+        model = inputs.first_model(
+            inputs.table, seed=seed, attribute_column=_COLUMNS, several=_LISTS, **options
         )
         together = model.evaluate().columns
         found = {"together": {name: together[name]["all"]["value"] for name in _COLUMNS}}
@@ -85,7 +80,7 @@ def columns(inputs: Inputs) -> Iterator[str]:
         for number, name in enumerate(_COLUMNS):
             rows = [(r.path, list(r.values[number]), r.object, r.split) for r in records]
             several = ["attribute"] * (name in _LISTS)
-            alone = _train(inputs, rows, "alone", seed=seed, several=several, partial=True)
+            alone = inputs.first_model(rows, "alone", seed=seed, several=several, partial=True)
             found["alone"][name] = alone.evaluate().columns["attribute"]["all"]["value"]
             times.append(alone.manifest.seconds)
         for way, values in found.items():
@@ -107,11 +102,11 @@ def lists(inputs: Inputs) -> Iterator[str]:
         }
     figures: Figures = defaultdict(list)
     for seed in _SEEDS:
-        model = _train(inputs, inputs.table, seed=seed, several="attributes")
+        model = inputs.first_model(inputs.table, seed=seed, several="attributes")
         figures["every value"].append(model.evaluate().columns["attributes"]["all"]["value"])
         records = _records(model)
         rows = [(r.path, firsts[r.path], r.object, r.split) for r in records]
-        first = _train(inputs, rows, "first", seed=seed)
+        first = inputs.first_model(rows, "first", seed=seed)
         tested = first.assess(world="open")
         listed = {r.path: r.values[0] for r in records}
         marks = [[a in listed[r.path] for a in first.vocabulary.attributes] for r in tested.records]
@@ -129,7 +124,7 @@ def halves(inputs: Inputs) -> Iterator[str]:
         for i in np.random.default_rng(0).permutation(len(pool))[:7000]
     ]
     for seed in _SEEDS:
-        whole = _train(inputs, sample, "whole", recipe="fast", seed=seed)
+        whole = inputs.first_model(sample, "whole", recipe="fast", seed=seed)
         records = _records(whole)
         coins = np.random.default_rng(seed).permutation(len(records)) % 2
         rows = [
@@ -140,7 +135,7 @@ def halves(inputs: Inputs) -> Iterator[str]:
             )
             for r, coin in zip(records, coins.tolist(), strict=True)
         ]
-        halved = _train(inputs, rows, recipe="fast", seed=seed, partial=True)
+        halved = inputs.first_model(rows, recipe="fast", seed=seed, partial=True)
         first, second = (model.assess(world="open") for model in (whole, halved))
         for name, own in (("whole", first), ("halves", second)):
             for side, mask in (
@@ -165,7 +160,7 @@ def new_words(inputs: Inputs) -> Iterator[str]:
     for seed in _SEEDS:
         random = np.random.default_rng(seed)
         new = set(random.permutation(names)[: len(names) // 4].tolist())
-        base = _train(inputs, [row for row in everything if row[1] not in new], seed=seed)
+        base = inputs.first_model([row for row in everything if row[1] not in new], seed=seed)
         objects = set(base.vocabulary.objects)
         shuffled = [everything[i] for i in random.permutation(len(everything))]
         usable = [row for row in shuffled if row[2] in objects]

@@ -32,7 +32,7 @@ def _rows(inputs: Inputs, per_pair: int | None = None, seed: int = 0) -> list[Ro
 def _measure(
     figures: dict[str, list[float]], label: str, inputs: Inputs, rows: list[Row], **options: Any
 ) -> None:
-    model = pairsight.train(rows, inputs.scratch / "run", overwrite=True, **options)
+    model = inputs.first_model(rows, **options)
     for world in ("closed", "open"):
         figures[f"{label}, {world}"].append(model.evaluate(world=world).auc)
     figures[f"{label}, validation"].append(model.evaluate("val").auc)

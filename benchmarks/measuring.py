@@ -5,8 +5,8 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,9 @@ class Inputs:
     given_ut_zappos: Path | None
     given_cgqa_pairs: Path | None
     given_table: Path | None
+    recipe: str = "default"
+    settings: dict[str, Any] = field(default_factory=dict)
+    other_photos: Sequence[Path] = ()
 
     @property
     def table(self) -> Path:
@@ -40,6 +43,13 @@ class Inputs:
         pairs = [(a, o) for a, o in map(str.split, path.read_text().splitlines())]
         vocabulary = Vocabulary.from_pairs(pairs[:CGQA_SEEN], pairs)
         return vocabulary, vocabulary.encode(pairs)
+
+    def first_model(self, rows: Any, name: str = "run", **options: Any) -> Any:
+        """Train only the model that the run's own test split measures: no refit, and no folds."""
+        import pairsight
+
+        options["settings"] = {"training.folds": 0} | options.get("settings", {})
+        return pairsight.train(rows, self.scratch / name, overwrite=True, refit=False, **options)
 
     def use_empty_cache(self) -> None:
         """Point the feature cache at a new folder."""
@@ -85,4 +95,7 @@ def against(value: float, *, most: float | None = None, least: float | None = No
 def spreads(figures: dict[str, list[float]]) -> Iterator[str]:
     """Spell each figure's mean and standard deviation over seeds."""
     for name, values in figures.items():
-        yield f"{name}: {statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
+        if len(values) > 1:
+            yield f"{name}: {statistics.mean(values):.1f} ± {statistics.stdev(values):.1f}"
+        else:
+            yield f"{name}: {f'{values[0]:.1f}, from one seed' if values else 'no seed gave any'}"

@@ -1,15 +1,15 @@
 """`fast` against `linear`, and against itself less one part, on small samples of UT-Zappos."""
 
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
 
 import pairsight
 from benchmarks.measuring import Inputs, against, spreads
+from benchmarks.shoe_colours import colour_records
 from pairsight.data.sources import read_data
 from pairsight.methods.blend import Part
 from pairsight.training.mixing import fit_mix
@@ -21,7 +21,7 @@ _RETRAINED = {
     "blocks 10 and 11": {"backbone.top_blocks": 0},
     "the larger area": {"backbone.area": 140 * 98},
 }
-_COLOURS, _COLOUR_IMAGES = 36, 6500
+_COLOUR_IMAGES = 6500
 
 
 def _train(
@@ -31,9 +31,7 @@ def _train(
     pool = read_data(inputs.ut_zappos).part("train")
     chosen = np.sort(np.random.default_rng(seed).permutation(len(pool))[:size])
     rows = [(pool[i].path, *pool[i].pair) for i in chosen]
-    return pairsight.train(
-        rows, inputs.scratch / "run", recipe, seed=seed, overwrite=True, **changes
-    )
+    return inputs.first_model(rows, recipe=recipe, seed=seed, **changes)
 
 
 def _mixed_without(model: pairsight.Model) -> Iterator[tuple[str, float]]:
@@ -71,23 +69,12 @@ def margins(inputs: Inputs) -> Iterator[str]:
 
 
 def colour_margin(inputs: Inputs) -> Iterator[str]:
-    """Compare test AUCs on colour and shoe type. A photo's name holds the shop's colour code."""
-    pool = read_data(inputs.ut_zappos).part("train")
-    rows = [(r.path, "colour " + Path(r.path).name.split(".")[1], r.object) for r in pool]
-    counts = dict(Counter(colour for _, colour, _ in rows).most_common(_COLOURS))
-    rows = [row for row in rows if row[1] in counts]
-    # Black alone would be a third of the sample.
-    odds = np.array([counts[colour] ** -0.5 for _, colour, _ in rows])
+    """Compare test AUCs on colour and shoe type."""
     figures: dict[str, list[float]] = defaultdict(list)
     for seed in _SEEDS:
-        chosen = np.random.default_rng(seed).choice(
-            len(rows), _COLOUR_IMAGES, replace=False, p=odds / odds.sum()
-        )
+        rows = [(r.path, *r.pair) for r in colour_records(inputs.ut_zappos, _COLOUR_IMAGES, seed)]
         for recipe in ("linear", "fast"):
-            sample = [rows[i] for i in np.sort(chosen)]
-            model = pairsight.train(
-                sample, inputs.scratch / "run", recipe, seed=seed, overwrite=True
-            )
+            model = inputs.first_model(rows, recipe=recipe, seed=seed)
             figures[recipe].append(model.evaluate().auc)
             figures[f"{recipe}, open"].append(model.evaluate(world="open").auc)
     yield from spreads(figures)

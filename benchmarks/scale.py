@@ -44,7 +44,9 @@ def _stages(inputs: Inputs, count: int) -> dict[str, float]:
         model.folder.read_history()[0]["seconds"],
         model.manifest.seconds,
     )
-    times["predict"] = seconds(lambda: _command("predict", run, table, "--format", "csv"))
+    times["predict"] = seconds(
+        lambda: _command("predict", run, table, "--format=csv", "--no-cache")
+    )
     return times
 
 
