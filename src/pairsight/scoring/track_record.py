@@ -62,7 +62,7 @@ class Answers:
         self, clusters: Indices, among: NDArray[np.bool_] | None = None
     ) -> Interval | None:
         """Return the share that is right. Both arguments have an entry for every trial."""
-        weights = self.weights if among is None else 1.0 * among[self.trials]
+        weights = self.weights if among is None else among[self.trials].astype(np.float64)
         if not weights.any():
             return None
         return share_interval(self.correct, weights, clusters[self.trials])
