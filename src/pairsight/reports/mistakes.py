@@ -2,15 +2,25 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+from scipy.stats import binomtest
 
+from pairsight.core.vocabulary import NamedPair
 from pairsight.data.dataset import Record
 from pairsight.model.assessment import Assessment
-from pairsight.reports.gallery import Strip, Thumbnail, thumbnail
+from pairsight.reports.gallery import Strip, thumbnail
 
 GRID_SIDE = 40
 _THRESHOLDS = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95)
+
+
+@cache
+def _interval(right: int, tested: int) -> tuple[float, float]:
+    """Return Wilson's 95% interval, in percent."""
+    low, high = binomtest(right, tested).proportion_ci(method="wilson")
+    return 100 * float(low), 100 * float(high)
 
 
 @dataclass(frozen=True)
@@ -32,13 +42,44 @@ class PairGrid:
     is_cut: bool
 
 
+@dataclass(frozen=True)
+class WeakPair:
+    """A pair with at least one photo named wrongly."""
+
+    pair: NamedPair
+    right: int
+    tested: int
+    taken_for: NamedPair
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The accuracies, in percent, that its photos leave plausible."""
+        return _interval(self.right, self.tested)
+
+
+def answers_by_pair(assessment: Assessment) -> dict[NamedPair, Counter[NamedPair]]:
+    """Count what the photos of each tested pair were called."""
+    names = assessment.run.vocabulary.names
+    called: dict[NamedPair, Counter[NamedPair]] = defaultdict(Counter)
+    for label, answer in zip(assessment.labels, assessment.answers.pairs, strict=True):
+        called[names(label)][names(answer)] += 1
+    return dict(called)
+
+
+def weak_pairs(called: dict[NamedPair, Counter[NamedPair]]) -> list[WeakPair]:
+    """Rank the pairs with mistakes by the top of their interval, so that 2 of 20 leads 0 of 1."""
+    weak = []
+    for pair, answers in called.items():
+        if wrong := [answer for answer, _ in answers.most_common(2) if answer != pair]:
+            weak.append(WeakPair(pair, answers[pair], answers.total(), wrong[0]))
+    return sorted(weak, key=lambda own: (own.interval[1], own.pair))
+
+
 def pair_grid(assessment: Assessment, training: list[Record]) -> PairGrid:
     """Count each pair's training photos, and measure its accuracy where it was tested."""
-    vocabulary = assessment.run.vocabulary
+    vocabulary, called = assessment.network.vocabulary, answers_by_pair(assessment)
     trained = Counter(pair for record in training for pair in record.pairs())
-    names = list(map(vocabulary.names, assessment.labels))
-    tested = Counter(names)
-    right = Counter(name for name, ok in zip(names, assessment.answers.correct, strict=True) if ok)
+    tested = Counter({pair: answers.total() for pair, answers in called.items()})
     seen = set(map(vocabulary.names, vocabulary.seen))
 
     def commonest(all_names: tuple[str, ...], part: int) -> list[str]:
@@ -47,7 +88,7 @@ def pair_grid(assessment: Assessment, training: list[Record]) -> PairGrid:
 
     def cell(*pair: str) -> Cell:
         key = pair[0], pair[1]
-        accuracy = 100 * right[key] / tested[key] if tested[key] else None
+        accuracy = 100 * called[key][key] / tested[key] if tested[key] else None
         return Cell(key in seen, trained[key], tested[key], accuracy)
 
     attributes, objects = commonest(vocabulary.attributes, 0), commonest(vocabulary.objects, 1)
@@ -78,20 +119,4 @@ def confusions(assessment: Assessment, count: int = 6) -> list[Strip]:
             [thumbnail(record) for record in records[:4]],
         )
         for (truth, answer), records in sorted(mistakes.items(), key=lambda m: -len(m[1]))[:count]
-    ]
-
-
-def label_suspects(assessment: Assessment, count: int = 12) -> list[Thumbnail]:
-    """Return the photos whose label the model doubts most, while being sure of another."""
-    answers, records = assessment.answers, assessment.data.records
-    doubt = answers.confidence - answers.label_probability
-    return [
-        thumbnail(
-            records[image],
-            f"labelled {' '.join(records[image].pair)}; the model says "
-            f"{' '.join(assessment.run.vocabulary.names(answers.pairs[image]))} "
-            f"({answers.confidence[image]:.0%})",
-        )
-        for image in np.argsort(-doubt)[:count]
-        if not answers.correct[image]
     ]

@@ -1,4 +1,7 @@
-"""The report's charts. They hold no user text, which the page sets itself."""
+"""The report's charts. They hold no user text, which the page sets itself.
+
+Each is dark ink on nothing, so that the page can turn it over for dark mode.
+"""
 
 import base64
 import io
@@ -8,6 +11,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pairsight.metrics import Metrics
+from pairsight.metrics.curves import Curve
 from pairsight.model.assessment import Answers, Evaluation
 
 SEEN, UNSEEN = "#1f6fb2", "#d9690b"
@@ -26,36 +31,49 @@ def _address(axes: Axes) -> str:
     if axes.get_legend_handles_labels()[0]:
         axes.legend(frameon=False, fontsize=9)
     figure: Any = axes.figure
-    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    metadata = {"Date": None, "Creator": None}
+    figure.savefig(buffer := io.BytesIO(), format="svg", metadata=metadata, transparent=True)
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def seen_unseen_curve(result: Evaluation) -> str | None:
-    """Plot the trade-off, with the point at which predictions are made."""
-    if result.exact_curve is None:
+def outline(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
+    """Return the curve's unseen and seen accuracies, carried to both axes to enclose its area."""
+    return np.r_[0, curve.unseen, curve.unseen[-1]], np.r_[curve.seen[0], curve.seen, 0]
+
+
+def seen_unseen_curve(result: Evaluation, closed: Metrics | None = None) -> str | None:
+    """Plot the trade-off, each world's under its own area, and the operating point."""
+    if (curve := result.exact_curve) is None:
         return None
     axes = _canvas("Unseen pairs right (%)", "Seen pairs right (%)")
-    axes.plot(result.exact_curve.unseen, result.exact_curve.seen, color=SEEN)
-    axes.fill_between(result.exact_curve.unseen, result.exact_curve.seen, color=SEEN, alpha=0.1)
+    axes.plot(*outline(curve), color=SEEN, label=f"{result.world} world, area {curve.area:.1f}")
+    axes.fill_between(*outline(curve), color=SEEN, alpha=0.1, linewidth=0)
+    if closed is not None and (other := closed.exact_curve) is not None:
+        label = f"closed world, area {other.area:.1f}"
+        axes.plot(*outline(other), "--", color="#59636d", linewidth=1, label=label)
     point = [result.unseen_accuracy or 0], [result.seen_accuracy or 0]
-    axes.plot(*point, "o", color=UNSEEN, label="operating point")
+    axes.plot(*point, "o", color=UNSEEN, label=f"operating point, {result.world} world")
     axes.set(xlim=(0, 103), ylim=(0, 103))
     return _address(axes)
 
 
-def training_curves(history: list[dict[str, Any]], best_epoch: int) -> dict[str, str]:
-    """Plot the losses and the validation figures by epoch."""
+def training_curves(
+    history: list[dict[str, Any]], best_epoch: int, world: str = "closed"
+) -> dict[str, str]:
+    """Plot the losses and the validation figures by epoch. `world` is the recipe's `select_on`."""
     if not history:
         return {}
     epochs = [entry["epoch"] for entry in history]
     losses, figures = _canvas("Epoch", "Loss"), _canvas("Epoch", "Percent")
     for name in history[0]["losses"]:
         losses.plot(epochs, [entry["losses"].get(name) for entry in history], ".-", label=name)
-    shown, world = {"best_seen": "best seen", "best_unseen": "best unseen", "auc": "AUC"}, "closed"
+    shown = {"best_seen": "best seen", "best_unseen": "best unseen", "auc": "AUC"}
     if "fields" in history[0]["validation"]:
         shown, world = {"fields": "mean of the fields"}, "open"
     for name, label in shown.items():
-        figures.plot(epochs, [entry["validation"][name] for entry in history], ".-", label=label)
+        values = [entry["validation"][name] for entry in history]
+        if any(value is not None for value in values):
+            figures.plot(epochs, values, ".-", label=label)
     figures.axvline(best_epoch, color="grey", linestyle=":", label="epoch kept")
     for axes in (losses, figures):
         axes.locator_params(axis="x", integer=True)
@@ -82,7 +100,7 @@ def scatter(points: np.ndarray, colours: list[str], is_seen: np.ndarray) -> str:
         chosen = [colour for colour, inside in zip(colours, side, strict=True) if inside]
         if chosen:
             axes.scatter(
-                points[side, 0], points[side, 1], s=12, c=chosen, marker=marker, linewidths=0.9
+                points[side, 0], points[side, 1], s=18, c=chosen, marker=marker, linewidths=1.2
             )
     axes.set_axis_off()
     return _address(axes)

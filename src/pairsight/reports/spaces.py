@@ -34,7 +34,7 @@ class SpaceViews:
 
     @torch.no_grad()
     def __init__(self, assessment: Assessment) -> None:
-        self._assessment, self._method = assessment, assessment.run.network.method
+        self._assessment, self._method = assessment, assessment.network.method
         self._rows = np.random.default_rng(0).permutation(len(assessment.labels))[:_SAMPLE]
         self._records = [assessment.data.records[row] for row in self._rows]
         batches = list(assessment.image_set.features(self._rows))
@@ -62,7 +62,8 @@ class SpaceViews:
     def _queries(self, count: int) -> np.ndarray:
         """Return the commonest tested pairs, the unseen ones first."""
         pairs, sizes = np.unique(self._assessment.labels, axis=0, return_counts=True)
-        return pairs[np.lexsort((-sizes, self._assessment.run.vocabulary.is_seen(pairs)))[:count]]
+        is_seen = self._assessment.network.vocabulary.is_seen(pairs)
+        return pairs[np.lexsort((-sizes, is_seen))[:count]]
 
     def _top(self, title: str, scores: Tensor, wanted: np.ndarray) -> Strip:
         records = self._assessment.data.records
