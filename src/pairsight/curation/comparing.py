@@ -150,7 +150,8 @@ def compare(
     # A record always has one attribute column, which is blank if the runs share none.
     layout = replace(last, columns=tuple(last.columns[k] for k in columns[-1] or [0]))
 
-    compared, marks, notes = [], [], list(photos.notes)
+    compared: list[ComparedRun] = []
+    marks, notes = [], list(photos.notes)
     for run, model, own in zip(listed, models, columns, strict=True):
         # A model that was opened here is opened again, so that only one is in memory at a time.
         scored = model if model is run else load(model.folder.path, device=device)
