@@ -24,6 +24,7 @@ from pairsight.scoring.bank import PrototypeBank
 from pairsight.scoring.calibration import Calibration
 from pairsight.scoring.candidates import KINDS, ValidationSample, calibrate
 from pairsight.scoring.fields import FieldCalibration
+from pairsight.scoring.forecasts import Forecast
 from pairsight.scoring.track_record import TrackRecord, track_record
 
 
@@ -159,11 +160,18 @@ class StoredRun(OpenedRun):
             allowed = allowed & (bank.pairs[:, KINDS.index(known[0])] == known[1])
             if not allowed.any():
                 raise InputError(f"None of the allowed pairs has that {known[0]}. Add one.")
-        listed = np.zeros(len(self.vocabulary.attributes) * len(self.vocabulary.objects), bool)
-        listed[self.vocabulary.codes(bank.pairs[allowed])] = True
-        has_unseen = not network.vocabulary.is_seen(bank.pairs).all()
-        narrowed = pairs is not None or known is not None
-        forecast = cache(lambda: self.trust.forecast(listed, narrowed, has_unseen))
+
+        @cache
+        def forecast() -> Forecast:
+            if pairs is None and known is None:
+                return self.trust.forecast(self.feasible)
+            every = self.vocabulary.all_pairs()
+            listed = self.vocabulary.positions(every, bank.pairs[allowed]) >= 0
+            if pairs is None:
+                return self.trust.forecast(self.feasible, listed)
+            unseen = ~network.vocabulary.is_seen(bank.pairs[allowed])
+            return self.trust.forecast(None, listed, float(unseen.mean()))
+
         if (fields := self.trust.calibration) is None:
             fields = self.field_calibration
             calibration = self.calibration_for(pairs, known and known[0])

@@ -10,10 +10,10 @@ from pairsight.model.opened_run import OpenedRun
 from pairsight.runs import folder as files
 from pairsight.scoring.familiarity import Familiarity
 from pairsight.scoring.fields import FieldCalibration
-from pairsight.scoring.forecasts import Forecast
+from pairsight.scoring.forecasts import LEAST_UNSEEN, Forecast
 from pairsight.scoring.trials import Trials
 
-_LEAST_UNSEEN = 0.02
+_MOST_LISTED_UNSEEN = 0.5
 
 
 class StoredTrust:
@@ -54,9 +54,12 @@ class StoredTrust:
         return "an earlier release trained it, and kept no trials. Train it again"
 
     def forecast(
-        self, allowed: NDArray[np.bool_], only_allowed: bool, has_unseen: bool = True
+        self,
+        feasible: NDArray[np.bool_] | None = None,
+        listed: NDArray[np.bool_] | None = None,
+        listed_unseen: float | None = None,
     ) -> Forecast:
-        """Weigh the trials for a model that chooses among the `allowed` of all pairs."""
+        """Weigh the trials. `listed_unseen` is the share of a user's list that is unseen."""
         run = self._run
         if run.manifest.estimate is None or run.is_rescored:
             raise InputError(
@@ -64,6 +67,9 @@ class StoredTrust:
                 "or use --min-probability."
             )
         share = run.manifest.estimate.unseen_share
-        if not has_unseen and len(run.vocabularies) == 1:
-            share = min(share, _LEAST_UNSEEN)
-        return Forecast(self.trials, run.layout, run.vocabularies, share, allowed, only_allowed)
+        if listed_unseen:
+            share = max(share, min(listed_unseen, _MOST_LISTED_UNSEEN))
+        elif listed_unseen == 0 and len(run.vocabularies) == 1:
+            share = LEAST_UNSEEN
+        masks = feasible, listed, bool(listed_unseen)
+        return Forecast(self.trials, run.layout, run.vocabularies, share, *masks)

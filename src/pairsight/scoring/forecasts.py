@@ -16,6 +16,9 @@ from pairsight.scoring.field_fitting import BIAS_SPREAD, calibrate_fields, minim
 from pairsight.scoring.fields import Chooser, FieldCalibration, FieldReader
 from pairsight.scoring.trials import Replay, Trials, as_images
 
+LEAST_UNSEEN = 0.02
+"""Even a full grid of pairs needs a bias, for the pairs that its folds hold out."""
+_BARRED = 50_000
 _MOST_TRIALS, _MOST_SCORES = 20_000, 200_000_000
 _RIVALS = 128
 _MOST_WEIGHT = 8.0
@@ -30,10 +33,12 @@ class Forecast:
     layout: Layout
     vocabularies: Sequence[Vocabulary]
     unseen_share: float
-    allowed: NDArray[np.bool_] | None = None
-    """The first column's candidates, among all its pairs."""
-    only_allowed: bool = False
-    """Whether new photos are known to show a candidate."""
+    feasible: NDArray[np.bool_] | None = None
+    """Bars some of the first column's pairs, though new photos may show them."""
+    listed: NDArray[np.bool_] | None = None
+    """In its place, marks the only pairs that new photos show."""
+    needs_unseen: bool = False
+    """Whether the list has unseen pairs, of which trials of seen ones say nothing."""
 
     @cached_property
     def unseen_pairs(self) -> Indices:
@@ -44,10 +49,15 @@ class Forecast:
     def sample(self) -> Indices:
         """The trials that count. In content order, the first are a random sample."""
         usable = np.ones(len(self.trials), dtype=bool)
-        if self.allowed is not None and self.only_allowed:
+        if self.listed is not None:
             trials, pairs = self.trials.labels(0).cases()
-            listed = self.allowed[self.vocabularies[0].codes(pairs.clip(0))]
-            usable = np.isin(np.arange(len(usable)), trials[listed & (pairs != BLANK).all(1)])
+            grid = self.listed.reshape(len(self.vocabularies[0].attributes), -1)
+            a, o, is_unseen = *pairs.T, self.unseen_pairs >= 0
+            # The list's unseen pairs have no photos, so others of the same words stand for them.
+            stands_in = is_unseen[trials] & grid.any(1)[a] & grid.any(0)[o]
+            fits = (grid[a, o] | stands_in) & (pairs != BLANK).all(1)
+            usable = np.isin(np.arange(len(usable)), trials[fits])
+            usable &= (usable & is_unseen).any() or not self.needs_unseen
         order = np.argsort(self.trials.rows, kind="stable")
         pairs_in_all = sum(len(own.attributes) * len(own.objects) for own in self.vocabularies)
         return order[usable[order]][: np.clip(_MOST_SCORES // pairs_in_all, 500, _MOST_TRIALS)]
@@ -66,15 +76,16 @@ class Forecast:
         """Return a reader of the trials under a calibration."""
         choosers = []
         for column, vocabulary in enumerate(self.vocabularies):
-            pairs, allowed = calibration.columns[column].pairs, None if column else self.allowed
-            bank = Replay(self.trials, column, vocabulary, pairs.bias)
-            choosers.append(Chooser(bank, vocabulary, replace(pairs, bias=0.0), allowed))
+            pairs = calibration.columns[column].pairs
+            listed, feasible = (None, None) if column else (self.listed, self.feasible)
+            bank = Replay(self.trials, column, vocabulary, pairs.bias, listed)
+            choosers.append(Chooser(bank, vocabulary, replace(pairs, bias=0.0), feasible))
         return FieldReader(choosers, calibration)
 
     def calibrate_pairs(self, column: int, start: Calibration) -> Calibration:
         """Fit the likeliest bias and temperature, which few trials leave near `start`."""
         vocabulary, parts = self.vocabularies[column], []
-        bank = Replay(self.trials, column, vocabulary, allowed=None if column else self.allowed)
+        bank = Replay(self.trials, column, vocabulary, allowed=None if column else self.listed)
         models = self.trials.models[self.sample]
         for model in np.unique(models):
             own, weights = self.sample[models == model], self.weights[models == model]
@@ -87,8 +98,8 @@ class Forecast:
             unseen = contests.unseen & bool(known.seen)
             logits = (logits - logits[:, :1] + start.bias * unseen) / start.temperature
             shares = torch.from_numpy(weights)[contests.photos]
-            if self.allowed is not None and not column:
-                shares = shares * torch.from_numpy(self.allowed)[contests.columns[:, 0]]
+            if self.listed is not None and not column:  # A list's further values may be barred.
+                shares = shares * (logits.amax(1) < _BARRED / start.temperature)
             parts.append((contests, logits, unseen, shares))
 
         def loss(values: torch.Tensor) -> torch.Tensor:

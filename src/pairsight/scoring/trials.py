@@ -178,7 +178,10 @@ class Replay(PrototypeBank):
         bias: float = 0.0,
         allowed: NDArray[np.bool_] | None = None,
     ) -> None:
-        """`bias` is added here, as each trial's model has other unseen pairs."""
+        """`bias` is added here, as each trial's model has other unseen pairs.
+
+        A trial's own pair is a candidate even if it is not `allowed`.
+        """
         self._own, self._models = trials.columns[column], torch.from_numpy(trials.models)
         self._bias, self._barred = bias, None if allowed is None else torch.from_numpy(~allowed)
         self.pairs = vocabulary.all_pairs()
@@ -194,7 +197,9 @@ class Replay(PrototypeBank):
             logits.scatter_(1, own.places[trials].long(), own.logits[trials].float())
             logits += self._bias * ~seen
             if self._barred is not None:
-                logits.masked_fill_(self._barred, 2 * _LOWEST)
+                spared = own.places[trials, :1].long()
+                barred = self._barred.repeat(len(trials), 1).scatter_(1, spared, False)
+                logits.masked_fill_(barred, 2 * _LOWEST)
             yield rows, logits
 
     def logits(self, images: Embeddings) -> Iterator[tuple[slice, Tensor]]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from pairsight.core.console import say
 from pairsight.core.devices import Workers
@@ -67,7 +66,6 @@ class FoldModels:
     """For each column. Without them, a method that has a mix keeps its starting one."""
     calibration: FieldCalibration | None = None
     candidates: Indices | None = None
-    feasibility: Tensor | None = None
 
     def _trials(self, rows: Rows, fold: Fold) -> Trials:
         workers, training, layout = self.workers, rows.at(fold.training), rows.data.layout
@@ -75,9 +73,7 @@ class FoldModels:
         network = preparation.seeded_network(
             self.recipe, first, self.models, self.candidates, others, layout
         ).place(workers)
-        trainer = ready_trainer(
-            "fold", self.recipe, network, training, workers, feasibility=self.feasibility
-        )
+        trainer = ready_trainer("fold", self.recipe, network, training, workers)
         trainer.fit(self.epochs)
         preparation.show_survey(network, trainer.runner.images, workers)
         for column, method in enumerate(network.methods):

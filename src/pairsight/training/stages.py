@@ -162,13 +162,16 @@ class Stages:
         if self.recipe.backbone.tune != "none":
             say(f"Tuning the backbone for each fold would be too slow, {instead}.")
             return None
+        if self.feasibility is not None:
+            say(f"The feasibility filter knows the pairs that a fold would hold out, {instead}.")
+            return None
         places = self.rows.places("train" if manifest.refit_seen is None else None)
         if not (folds := self.rows.folds(places, settings.folds, self.recipe.seed)):
             say(f"Groups and near-duplicates tie too many photos together for folds, {instead}.")
             return None
         models = FoldModels(
             *(self.recipe, self.models, self.workers, manifest.best_epoch, manifest.mixes),
-            *(start, self.candidates, self.feasibility),
+            *(start, self.candidates),
         )
         try:
             return models.cross_validate(self.rows, folds)

@@ -10,12 +10,12 @@ from pairsight.model.network import Network
 from pairsight.runs.manifest import Estimate
 from pairsight.scoring.familiarity import Familiarity
 from pairsight.scoring.fields import FieldCalibration
-from pairsight.scoring.forecasts import Forecast
+from pairsight.scoring.forecasts import LEAST_UNSEEN, Forecast
 from pairsight.scoring.track_record import track_record
 from pairsight.training.cross_validation import Rows
 
 _REMEMBERED, _REMEMBERED_IF_TUNED = 20_000, 3_000
-_USUAL_UNSEEN, _LEAST_UNSEEN = 0.15, 0.02
+_USUAL_UNSEEN = 0.15
 
 
 def fit_familiarity(network: Network, images: ImageSet, units: Indices) -> Familiarity:
@@ -29,15 +29,17 @@ def fit_familiarity(network: Network, images: ImageSet, units: Indices) -> Famil
 
 def expected_unseen_share(rows: Rows, is_refitted: bool) -> float:
     """Guess the share of new photos that will show a pair which the deployed model never saw."""
-    data, columns = rows.data, range(len(rows.data.layout.columns))
-    if not is_refitted:
-        seen = [set(data.pairs("train", column)) for column in columns]
-        held_out = data.part("val")
-        return float(np.mean([any({*r.pairs(k)} - seen[k] for k in columns) for r in held_out]))
+    places = rows.places(None if is_refitted else "train")
+    trained, columns = rows.at(places), range(len(rows.data.layout.columns))
+    seen = [{pair for record in trained for pair in record.pairs(k)} for k in columns]
     # A new season brings more new pairs than the present photos' rare ones suggest.
-    grid = sum(len(own.attributes) * len(own.objects) for own in data.vocabularies())
-    missing = 1 - sum(len(data.all_pairs(column)) for column in columns) / grid
-    return max(novelty(rows.records, rows.units), min(missing, _USUAL_UNSEEN), _LEAST_UNSEEN)
+    grid = sum(len(own.attributes) * len(own.objects) for own in rows.data.vocabularies())
+    missing = 1 - sum(map(len, seen)) / grid
+    guesses = [novelty(trained, rows.units[places]), min(missing, _USUAL_UNSEEN), LEAST_UNSEEN]
+    if not is_refitted:
+        new = [any({*r.pairs(k)} - seen[k] for k in columns) for r in rows.data.part("val")]
+        guesses.append(float(np.mean(new)))
+    return max(guesses)
 
 
 def estimate(
