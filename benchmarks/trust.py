@@ -138,7 +138,9 @@ def audits(inputs: Inputs) -> Iterator[str]:
     for seed in range(3):
         records, changed = _with_slips(_shuffled(inputs, seed)[:_MOST_TRAINING], seed)
         model = _train(inputs, records, seed)
-        ranks = {row.record.path: k for k, row in enumerate(pairsight.audit(model).rows)}
+        audit = pairsight.audit(model)
+        found["expected to be wrong"].append(100 * audit.expected_wrong / len(records))
+        ranks = {row.record.path: k for k, row in enumerate(audit.rows)}
         ours = np.array([ranks[os.path.realpath(path)] for path in _paths(records)])
         for name, quality in (("audit", ours), ("cleanlab", _cleanlab(model, records, seed))):
             top = quality.argsort(kind="stable")[: len(records) // 10]

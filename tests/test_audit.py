@@ -115,6 +115,15 @@ def test_lists_and_blanks_are_audited_and_promised(train_tiny, tmp_path):
     assert all(own.answered > 0.8 for own in (*promise.columns.values(), promise.object))
 
 
+def test_a_word_with_one_photo_is_listed_and_not_accused(train_tiny, truth, tmp_path):
+    (rare,) = draw_shop(tmp_path / "rare", 1, pairs=[("violet", "bars")], blur=0)
+    rows = as_rows([*with_slips(truth[:170])[0], rare])
+    found = pairsight.audit(train_tiny(tmp_path / "run", "blend", FOLDS, rows, refit=True))
+    own = next(row for row in found.rows if row.record.path == rare.path)
+    assert (found.too_rare, own.likelier.pair) == (["violet"], rare.pair)
+    assert own.suspicion < 0.1
+
+
 def test_the_odds_equal_a_plain_sum():
     joint = torch.rand(6, 12, generator=torch.Generator().manual_seed(0)).softmax(1)
     pairs, grid = np.array([[i % 3, i % 4] for i in range(6)]), joint.view(6, 3, 4)
@@ -151,7 +160,7 @@ def test_synonyms_by_spelling_and_by_looks():
     ]
 
 
-def test_suggestions_are_doubtful_new_photos(model, truth, command, tmp_path):
+def test_suggestions_are_doubtful_new_photos(model, truth, command, tmp_path, monkeypatch):
     clear = draw_shop(tmp_path / "pool" / "clear", 60, seed=1, blur=0.05)
     draw_shop(tmp_path / "pool" / "mixed", 60, seed=2, blur=0.9)
     shutil.copy(truth[0].path, tmp_path / "pool" / "labelled.png")
@@ -160,10 +169,9 @@ def test_suggestions_are_doubtful_new_photos(model, truth, command, tmp_path):
     assert [Path(own.image).parent.name for own in found.photos] == ["mixed"] * 8
     assert found.copies == 2
     (tmp_path / "pool" / "broken.png").write_text("no")
-    out = tmp_path / "next.csv"
-    status, _, said = command(
-        "suggest", model.folder.path, tmp_path / "pool", "--top-k=8", "--out", out
-    )
+    out = tmp_path / "lists" / "next.csv"
+    monkeypatch.chdir(tmp_path)
+    status, _, said = command("suggest", model.folder.path, "pool", "--top-k=8", "--out", out)
     assert (status, "broken.png" in said) == (1, True)
     listed = [row["image"] for row in csv.DictReader(out.read_text().splitlines())]
     assert listed == [own.image for own in found.photos]

@@ -5,6 +5,7 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ import pairsight
 from pairsight.backbones.image_tower import ImageTower
 from pairsight.data.label_tables import write_label_table
 from pairsight.features import photo_stream
+from pairsight.features.cache import FeatureStore
 
 RENAMED = {"day": "Plain Shoes", "night": "Dark Shoes", "bars": "=Hat", "rows": "Scarf"}
 
@@ -114,10 +116,14 @@ def test_predict_reuses_features_by_content(model, folder, tmp_path, empty_cache
     assert fresh.predict(photo)[0].best.attribute == "yellow"
 
 
-@pytest.mark.parametrize("fault", ["unwritable", "limit"])
+@pytest.mark.parametrize("fault", ["unwritable", "unreadable", "limit"])
 def test_predict_goes_on_without_the_cache(model, folder, empty_cache, monkeypatch, command, fault):
     if fault == "limit":
         monkeypatch.setattr(photo_stream, "MOST_ADDED_BYTES", 10)
+    elif fault == "unreadable":
+        monkeypatch.setattr(
+            FeatureStore, "values", Mock(side_effect=PermissionError(13, "no", "x"))
+        )
     else:
         empty_cache.parent.write_text("a file in the way")
     status, output, said = command("predict", model.folder.path, folder, "--format=jsonl")

@@ -304,7 +304,7 @@ def test_a_doubt_names_only_the_columns_that_differ(toy_records):
         auditing.Suspect(given, given.with_labels((("red",), ()), "bag"), 0.9),
         auditing.Suspect(given, given, 0.2),
     ]
-    found = doubts.audited_doubts(auditing.Audit(rows, [], [], layout), layout, lambda _: None)
+    found = doubts.audited_doubts(auditing.Audit(rows, [], [], [], layout), layout, lambda _: None)
     assert (found.checked, found.disputed) == (2, 1)
     assert [photo.caption for photo in found.shown] == [
         "colours: labelled red, blue; the model says red (suspicion 90%)"

@@ -44,6 +44,8 @@ def _print_audit(found: "Audit") -> None:
     print(f"\nLabels that look like synonyms: {len(found.synonyms):,}")
     for own in found.synonyms:
         print(printable(f"  {own.column}: {own.names[0]!r} and {own.names[1]!r}, as {own.reason}"))
+    if found.too_rare:
+        print(printable(f"\nLabels with too few photos to check: {', '.join(found.too_rare)}"))
 
 
 def audit(
@@ -58,7 +60,11 @@ def audit(
 
     found = run_audit(options.open_run(run, changes, device), out)
     if as_json:
-        summary = {"images": len(found.rows), "expected_wrong": found.expected_wrong}
+        summary: dict[str, object] = {
+            "images": len(found.rows),
+            "expected_wrong": found.expected_wrong,
+        }
+        summary |= {"too_rare": found.too_rare}
         duplicates = [[record.path for record in same] for same in found.duplicates]
         return print_json(
             summary | {"near_duplicates": duplicates, "synonyms": list(map(asdict, found.synonyms))}

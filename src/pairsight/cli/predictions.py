@@ -1,7 +1,8 @@
 """Predictions as a table, CSV, JSON Lines, or a file with one row a photo."""
 
+import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -121,6 +122,8 @@ class Columns:
         def row(photo: ListedPhoto, result: ImageResult) -> list[Cell]:
             cells = [getattr(pair, key) for pair in result.predictions for key in _PAIR]
             cells += [None] * (len(pairs) - len(cells))
+            if photo.name == photo.path:  # A table's paths start from its own folder.
+                result = replace(result, image=os.path.abspath(photo.path))
             unsure = None if result.error else bool(result.unsure)
             return [
                 *self._start(photo, result),

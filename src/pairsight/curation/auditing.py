@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from pairsight.core.console import progress
 from pairsight.core.errors import InputError
-from pairsight.core.layout import Layout
+from pairsight.core.layout import BLANK, ColumnLabels, Layout
 from pairsight.core.outputs import PathLike
 from pairsight.curation.audit_trials import every_row
 from pairsight.curation.audit_trials import is_stored as is_stored
+from pairsight.curation.rare_words import without_rare_words
 from pairsight.curation.suspicion import odds_of_a_slip
 from pairsight.curation.synonyms import Synonyms, find_synonyms
 from pairsight.data.cells import list_cell
@@ -53,11 +55,13 @@ class Audit:
     rows: list[Suspect]
     duplicates: list[list[Record]]
     synonyms: list[Synonyms]
+    too_rare: list[str]
+    """Labels with too few photos to be checked."""
     layout: Layout
 
     @property
     def expected_wrong(self) -> float:
-        """The sum of the suspicions. Mistakes that the model shares are not in it."""
+        """The sum of the suspicions. It is low where the model has learned the mistakes too."""
         return sum(row.suspicion for row in self.rows)
 
     def save(self, path: PathLike) -> None:
@@ -84,40 +88,55 @@ def _duplicates(records: Sequence[Record], sketches: dict[bytes, Sketch]) -> lis
     return sorted(several, key=lambda same: -len({(r.values, r.object) for r in same}))
 
 
+def _checkable(forecast: Forecast, own: np.ndarray) -> tuple[list[ColumnLabels], list[str]]:
+    trials, labels, rare = forecast.trials, [], set()
+    for column, vocabulary in enumerate(forecast.vocabularies):
+        kept, attributes, objects = without_rare_words(
+            trials.labels(column)[own], trials.models[own]
+        )
+        labels.append(kept)
+        rare |= {vocabulary.attributes[i] for i in attributes} | {
+            vocabulary.objects[i] for i in objects
+        }
+    return labels, sorted(rare)
+
+
 def _read(
-    forecast: Forecast, calibration: FieldCalibration, own: np.ndarray, complete: bool
+    forecast: Forecast,
+    calibration: FieldCalibration,
+    own: np.ndarray,
+    labels: list[ColumnLabels],
+    complete: bool,
 ) -> tuple[np.ndarray, Fields]:
     reader, odds, parts = forecast.reader(calibration), [], []
-    labels = [forecast.trials.labels(k)[own] for k in range(len(forecast.vocabularies))]
-    for rows, joints in reader.joints([as_images(own)] * len(labels)):
-        parts.append(reader.fields(joints))
-        given = [column[rows] for column in labels]
-        odds.append(odds_of_a_slip(joints, parts[-1], given, forecast.layout, complete))
+    with progress("Auditing", len(own)) as advance:
+        for rows, joints in reader.joints([as_images(own)] * len(labels)):
+            parts.append(reader.fields(joints))
+            given = [column[rows] for column in labels]
+            odds.append(odds_of_a_slip(joints, parts[-1], given, forecast.layout, complete))
+            advance(len(odds[-1]))
     return torch.cat(odds).numpy(), Fields.joined(parts)
 
 
 def _likelier(
-    records: Sequence[Record], fields: Fields, forecast: Forecast, calibration: FieldCalibration
+    records: Sequence[Record],
+    checked: list[ColumnLabels],
+    fields: Fields,
+    forecast: Forecast,
+    calibration: FieldCalibration,
 ) -> Iterator[Record]:
-    chosen = [
-        own.chosen(shares)
-        for own, shares in zip(calibration.columns, fields.attributes, strict=True)
-    ]
-    marks, objects = [own.numpy() for own in chosen], fields.objects.argmax(1).tolist()
+    each = zip(calibration.columns, fields.attributes, strict=True)
+    marks, objects = [own.chosen(shares).numpy() for own, shares in each], fields.objects.argmax(1)
     for row, record in enumerate(records):
-        cells = tuple(
-            given and tuple(vocabulary.attributes[i] for i in own[row].nonzero()[0])
-            for given, own, vocabulary in zip(
-                record.values, marks, forecast.vocabularies, strict=True
-            )
-        )
-        # A list in another order is no other label.
-        cells = tuple(
-            old if {*old} == {*new} else new for old, new in zip(record.values, cells, strict=True)
-        )
-        yield record.with_labels(
-            cells, record.object and forecast.vocabularies[0].objects[objects[row]]
-        )
+        cells = list(record.values)
+        for k, vocabulary in enumerate(forecast.vocabularies):
+            named = tuple(vocabulary.attributes[i] for i in marks[k][row].nonzero()[0])
+            # A list in another order is no other label.
+            if checked[k].values[row, 0] != BLANK and {*named} != {*cells[k]}:
+                cells[k] = named
+        is_checked = checked[0].objects[row] != BLANK
+        object_ = forecast.vocabularies[0].objects[objects[row]] if is_checked else record.object
+        yield record.with_labels(tuple(cells), object_)
 
 
 def _synonyms(fields: Fields, forecast: Forecast, own: np.ndarray) -> Iterator[Synonyms]:
@@ -149,18 +168,15 @@ def audit(run: Model | PathLike, out: PathLike | None = None) -> Audit:
     forecast, calibration = every_row(model, data)
     own = np.flatnonzero(forecast.trials.is_own)
     own, records = own[forecast.trials.rows[own].argsort()], in_content_order(data.records)
-    odds, fields = _read(forecast, calibration, own, model.recipe.data.unlisted == "absent")
-    likelier, suspicions = (
-        list(_likelier(records, fields, forecast, calibration)),
-        odds / (1 + odds),
-    )
+    labels, rare = _checkable(forecast, own)
+    odds, fields = _read(forecast, calibration, own, labels, model.recipe.data.unlisted == "absent")
+    likelier = list(_likelier(records, labels, fields, forecast, calibration))
+    order, suspicions = (-odds).argsort(kind="stable"), (odds / (1 + odds)).tolist()
     result = Audit(
-        [
-            Suspect(records[i], likelier[i], float(suspicions[i]))
-            for i in (-odds).argsort(kind="stable")
-        ],
+        [Suspect(records[i], likelier[i], suspicions[i]) for i in order],
         _duplicates(records, read_sketches(model.folder, model.manifest)),
         list(_synonyms(fields, forecast, own)),
+        rare,
         model.layout,
     )
     if out is not None:

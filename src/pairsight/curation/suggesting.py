@@ -133,5 +133,6 @@ def suggest(
     errors = [problem.message for problem in data.problems]
     result = Suggestions(picked, len(data.records) - len(records), errors)
     if out is not None:
-        _TABLE.write(out, HEADER, result.rows())
+        # A table's paths start from its own folder, which need not be this one.
+        _TABLE.write(out, HEADER, ([os.path.abspath(str(a)), *rest] for a, *rest in result.rows()))
     return result

@@ -74,7 +74,16 @@ class PhotoStream:
 
     @cached_property
     def _stores(self) -> dict[str, FeatureStore]:
-        return open_stores(self._tower, self._tower.taps, self._workers) if self._uses_cache else {}
+        if not self._uses_cache:
+            return {}
+        stores = open_stores(self._tower, self._tower.taps, self._workers)
+        try:
+            for store in stores.values():
+                store.find([])
+        except OSError as error:
+            say(f"Going on without the feature cache, as {error.filename} cannot be read.")
+            return {}
+        return stores
 
     def _load(self, photos: list[Photo], stores: dict[str, FeatureStore]) -> _Batch:
         batch = _Batch(list(map(_name, photos)))
@@ -108,7 +117,7 @@ class PhotoStream:
             for tap, store in self._stores.items():
                 store.append(digests, taps[tap])
             self._room -= size
-        except PairsightError as error:
+        except (PairsightError, OSError) as error:
             say(f"Going on without adding to the feature cache. {error}")
             self._room = 0
 
