@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import pad
 
 from pairsight.core.batch import ImageFeatures
 from pairsight.core.errors import InputError
@@ -23,7 +23,7 @@ from pairsight.model.model import Model, load
 from pairsight.model.predictor import Predictor
 from pairsight.runs.sketches import read_sketches
 
-MOST_PHOTOS, MOST_PICKED = 1_000_000, 10_000
+MOST_PHOTOS, MOST_PICKED = 1_000_000, 2_000
 HEADER = ("image", "rank", "doubt", "predicted_attribute", "predicted_object")
 _TABLE = TableFile("list of suggestions", lambda header: tuple(header) == HEADER)
 _SHORTLIST = 3
@@ -57,15 +57,12 @@ class Suggestions:
 
 
 def spread_picks(doubts: np.ndarray, points: np.ndarray, count: int) -> list[int]:
-    """Choose among the most doubtful photos so that no two teach the same thing."""
-    order = (-doubts).argsort(kind="stable")[: _SHORTLIST * count]
-    points, worth = points[order], doubts[order] + 1e-6
-    nearest, picked = np.zeros(len(order)), []
-    for _ in range(min(count, len(order))):
-        best = int((worth * (1 - nearest.clip(max=0.999))).argmax())
-        picked.append(best)
+    """Choose doubtful photos, each discounted by its likeness to those that are chosen."""
+    worth, nearest, picked = doubts + 1e-6, np.zeros(len(doubts)), []
+    for _ in range(min(count, len(doubts))):
+        picked.append(best := int((worth * (1 - nearest.clip(max=0.999))).argmax()))
         worth[best], nearest = -1, np.maximum(nearest, points @ points[best])
-    return order[sorted(picked)].tolist()
+    return sorted(picked)
 
 
 def _new(model: Model, records: list[Record], sketches: dict[bytes, Sketch]) -> list[Record]:
@@ -85,9 +82,7 @@ def _look(predictor: Predictor, features: ImageFeatures) -> tuple[np.ndarray, ..
         leaders = torch.stack([pad(joint, (0, 1)).topk(2).values for joint in joints]).mean(0)
         doubts.append(1 - leaders[:, 0] + leaders[:, 1])
         guesses.append(joints[0].argmax(1))
-    known = predictor.familiarity
-    points = known.locate(features.pooled) if known else normalize(features.pooled.float(), dim=1)
-    return tuple(own.cpu().numpy() for own in (torch.cat(doubts), torch.cat(guesses), points))
+    return torch.cat(doubts).cpu().numpy(), torch.cat(guesses).cpu().numpy()
 
 
 def check_suggestions_file(out: PathLike, inputs: Iterable[PathLike] = ()) -> None:
@@ -124,10 +119,14 @@ def suggest(
     distinct = list({record.digest: record for record in reversed(data.records)}.values())[::-1]
     records, predictor, picked = _new(model, distinct, sketches), model.predictor(), []
     if records:
-        batches = ImageSet(records, predictor.network.tower, model.workers).features()
-        looks = zip(*(_look(predictor, batch) for batch in batches), strict=True)
-        doubts, guesses, points = map(np.concatenate, looks)
-        for i in spread_picks(doubts, points, top_k):
+        image_set = ImageSet(records, predictor.network.tower, model.workers)
+        looks = zip(*(_look(predictor, batch) for batch in image_set.features()), strict=True)
+        doubts, guesses = map(np.concatenate, looks)
+        shortlist = (-doubts).argsort(kind="stable")[: _SHORTLIST * top_k]
+        points = torch.cat(
+            [model.trust.directions(b.pooled) for b in image_set.features(shortlist)]
+        )
+        for i in shortlist[spread_picks(doubts[shortlist], points.numpy(), top_k)]:
             guess = model.vocabulary.names(predictor.bank.pairs[guesses[i]])
             picked.append(Suggestion(records[i].path, float(doubts[i]), *guess))
     errors = [problem.message for problem in data.problems]

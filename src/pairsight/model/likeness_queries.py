@@ -38,13 +38,10 @@ def text_query(run: StoredRun, text: str) -> Scorer:
 
 
 def example_query(run: StoredRun, example: Photo) -> Scorer:
-    """Compare photos with one, in the space in which familiarity is measured if there is one."""
-    familiarity = run.trust.familiarity
+    """Compare photos' features with those of one."""
 
     def locate(features: ImageFeatures) -> Tensor:
-        if familiarity is None:
-            return normalize(features.pooled.float().cpu(), dim=1)
-        return familiarity.locate(features.pooled)
+        return run.trust.directions(features.pooled)
 
     stream = PhotoStream(run.deployed.tower, run.workers)
     ((name, point),) = stream.map(lambda features: list(locate(features)), [example])

@@ -4,6 +4,8 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from pairsight.core.errors import InputError
 from pairsight.model.opened_run import OpenedRun
@@ -30,6 +32,11 @@ class StoredTrust:
         if self.familiar_file not in manifest.checksums:
             return None
         return Familiarity.from_tensors(folder.read_tensors(self.familiar_file, manifest)[0])
+
+    def directions(self, features: Tensor) -> Tensor:
+        """Return unit vectors, on the CPU, from the training photos' mean if the run has it."""
+        mean = 0 if self.familiarity is None else self.familiarity.mean
+        return normalize(features.float().cpu() - mean, dim=1)
 
     @property
     def calibration(self) -> FieldCalibration | None:

@@ -24,7 +24,11 @@ def fit_familiarity(network: Network, images: ImageSet, units: Indices) -> Famil
     sample = np.arange(len(images))[: _REMEMBERED_IF_TUNED if is_tuned else _REMEMBERED]
     features = torch.cat([batch.pooled.float().cpu() for batch in images.features(sample)])
     finite = features.isfinite().all(1)
-    return Familiarity.of(features[finite], units[sample][finite.numpy()])
+    objects, kept = (
+        np.unique([r.object for r in images.records], return_inverse=True)[1],
+        finite.numpy(),
+    )
+    return Familiarity.of(features[finite], objects[sample][kept], units[sample][kept])
 
 
 def expected_unseen_share(rows: Rows, is_refitted: bool) -> float:
