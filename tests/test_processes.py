@@ -25,6 +25,9 @@ def test_two_processes_equal_one(tiny_settings, toy_table, tmp_path):
         recipes[-1].write_text(
             load_recipe(name, tiny_settings[name] | shared | {"tune": tune}).to_toml()
         )
+    folds = {"epochs": 1, "device": "cpu", "folds": 2, "refit": True}
+    recipes.append(tmp_path / "folds.toml")
+    recipes[-1].write_text(load_recipe("blend", tiny_settings["blend"] | folds).to_toml())
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
@@ -49,6 +52,9 @@ def test_two_processes_equal_one(tiny_settings, toy_table, tmp_path):
         assert two["validation"] == pytest.approx(one["validation"], abs=1e-3)
     one, two = (pairsight.load(tmp_path / f"{n}/blend").manifest.mix for n in ("one", "two"))
     assert two == pytest.approx(one, abs=0.01)
+    one, two = (pairsight.load(tmp_path / f"{n}/folds").manifest.estimate for n in ("one", "two"))
+    assert two.source == "cross-validation"
+    assert two.figures["pair"].value == pytest.approx(one.figures["pair"].value, abs=0.5)
     # Each image was extracted once, by one of the two.
     sizes = [
         sorted(f.stat().st_size for f in tmp_path.glob(f"cache-{n}/*/*/index"))

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
+from released.stored_runs import STORED
 from toy_shop import COLOURS, MISSING, PAIRS, PATTERNS, as_rows, draw_shop
 
 import pairsight
@@ -175,3 +176,12 @@ def test_other_methods_promise_from_validation_images(trained, toy_records):
     rescored = pairsight.load(model.folder.path, settings={"alpha": 0.9})
     with pytest.raises(pairsight.InputError, match="other settings"):
         rescored.predict(toy_records[0].path, target_accuracy=0.9)
+
+
+def test_a_run_of_format_1_says_that_it_cannot_tell(command):
+    run, moved = STORED / "runs/blend", f"--set=backbone.name={STORED}/models/dinov2"
+    arguments = "predict", run, STORED / "photos/blue-bars-0.png", moved, "--format=jsonl"
+    answer = json.loads(command(*arguments)[1])
+    assert (answer["unsure"], answer["familiarity"], answer["unfamiliar"]) == (False, None, None)
+    status, _, said = command(*arguments, "--target-accuracy=0.9")
+    assert (status, "Train it again" in said) == (2, True)

@@ -15,6 +15,7 @@ HERE = Path(__file__).parent
 WRITTEN_IN = Path("/tmp/pairsight-format-2")
 RUNS = ("columns", "extended")
 _TINY = {"method.hidden": 8, "method.neighbour_width": 4, "training.epochs": 4}
+_TINY |= {"training.folds": 2}
 _TINY |= {"backbone.size": [16, 16], "backbone.colour_bins": 2, "training.learning_rate": 0.01}
 _TINY |= {"backbone.pooled_blocks": 1, "backbone.top_blocks": 0, "backbone.spread": False}
 
@@ -34,6 +35,11 @@ def observed(run, root):
     for result in model.predict([row["image"] for row in known[::31]], top_k=4):
         fields = {"object": [result.object], **result.attributes}
         answers.append({k: {c.name: c.probability for c in own} for k, own in fields.items()})
+        answers[-1]["photo"] = {"familiarity": result.familiarity}
+    if model.manifest.estimate is not None:
+        promise, suspects = model.predictor().promise(0.7), pairsight.audit(model).rows[:3]
+        doubts = {Path(row.record.path).name: row.suspicion for row in suspects}
+        answers.append({"promise": {"answered": promise.object.answered}, "audit": doubts})
     return {"answers": answers, "columns": model.evaluate(data=known).columns}
 
 
