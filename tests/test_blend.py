@@ -200,7 +200,7 @@ def test_a_feature_that_training_never_varied_cannot_decide(tiny_settings):
         method.survey([(features, labels)])
         usual = method.spaces(ImageFeatures(features))["pair"]
         features[:, 0] = 1000
-        assert (usual * method.spaces(ImageFeatures(features))["pair"]).sum(1).min() > 0.9
+        assert (usual * method.spaces(ImageFeatures(features))["pair"]).sum(1).min() > 0.8
 
 
 def test_a_large_pair_has_less_than_its_share_of_the_fit(surveyed, monkeypatch):

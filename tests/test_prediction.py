@@ -98,7 +98,7 @@ def test_a_table_keeps_its_columns_and_an_unreadable_row_does_not_stop_the_rest(
     assert bad["error"] in errors
     output = command("predict", trained().folder.path, tmp_path, "--format", "jsonl")[1]
     assert [sorted(json.loads(line)) for line in output.splitlines()] == [
-        ["attributes", "image", "object", "predictions"],
+        ["attributes", "familiarity", "image", "object", "predictions", "unfamiliar", "unsure"],
         ["error", "image"],
     ]
 
@@ -114,7 +114,7 @@ def test_search(trained, toy_table, query, part, command):
 
 
 def test_search_offers_the_nearest_words(trained, toy_table):
-    with pytest.raises(pairsight.InputError, match="for 'gren': green"):
+    with pytest.raises(pairsight.InputError, match="no 'gren'.*known: 'green'"):
         trained().search("gren rows", toy_table.parent)
 
 
@@ -174,7 +174,7 @@ def test_a_stored_feasibility_filter_removes_pairs(train_tiny, trained, toy_reco
     rows = [f"{a},{o},{int((a, o) in real)}" for a, o in data.all_pairs()]
     (tmp_path / "scores.csv").write_text("\n".join(["attribute,object,score", *rows]))
     # A model that has barely learned mistakes real pairs for the others, so filtering pays.
-    changes = {"feasibility.table": str(tmp_path / "scores.csv"), "training.learning_rate": 3e-4}
+    changes = {"feasibility.table": str(tmp_path / "scores.csv"), "training.learning_rate": 1e-4}
     model = train_tiny(tmp_path / "run", changes=changes, epochs=1)
     assert model.evaluate("val", "open").candidates == len(real) < 16
     (result,) = model.predict(toy_records[0].path, top_k=16)

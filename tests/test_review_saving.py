@@ -62,7 +62,8 @@ WORDS |= st.text(" ab,;|/&'\"[]{}=-\n\\é", max_size=6)
 
 @given(st.booleans(), st.lists(st.tuples(st.integers(0, 3), st.lists(WORDS, max_size=3), WORDS)))
 def test_whatever_is_taken_reads_back_the_same(tmp_path_factory, several, changes):
-    out = tmp_path_factory.getbasetemp() / "read back.csv"
+    out = tmp_path_factory.getbasetemp() / "read back" / "next.csv"
+    out.parent.mkdir(exist_ok=True)
     layout = Layout((Column("colours", several),), "kind", has_blanks=True)
     rows = [Record(f"{out.parent}/0.png", "black/white", "hat")]
     table, fields = NextTable(out, layout, rows), Fields(layout, [["black/white"], ["hat"]])
