@@ -27,7 +27,7 @@ from pairsight.training.stages import Stages
 _MOST_TRAINING = 1200
 _STRENGTHS = (0.003, 0.03)
 _WITHOUT_FOLDS = {"training.folds": 0}
-_ROUNDS, _AT_RANDOM = range(120, 421, 60), (420, 600)
+_ROUNDS = range(120, 421, 60)
 
 
 def _shuffled(inputs: Inputs, seed: int) -> list[Record]:
@@ -193,7 +193,7 @@ def suggestions(inputs: Inputs) -> Iterator[str]:
             found[f"suggested, {count}"].append(_accuracy(model.predict(_paths(new)), new))
             picked = pairsight.suggest(model, by_path, _ROUNDS.step).photos
             labelled = labelled + [by_path[own.image] for own in picked]
-        for count in _AT_RANDOM:
+        for count in _ROUNDS[1:]:
             model = _train(inputs, pool[:count], seed, _WITHOUT_FOLDS)
             found[f"random, {count}"].append(_accuracy(model.predict(_paths(new)), new))
     yield from spreads(found)
