@@ -114,7 +114,7 @@ def test_search(trained, toy_table, query, part, command):
 
 
 def test_search_offers_the_nearest_words(trained, toy_table):
-    with pytest.raises(pairsight.InputError, match="no 'gren'.*known: 'green'"):
+    with pytest.raises(pairsight.InputError, match=r"no 'gren'.*known: 'green'"):
         trained().search("gren rows", toy_table.parent)
 
 
