@@ -54,7 +54,8 @@ class Forecast:
             grid = self.listed.reshape(len(self.vocabularies[0].attributes), -1)
             a, o, is_unseen = *pairs.T, self.unseen_pairs >= 0
             # The list's unseen pairs have no photos, so others of the same words stand for them.
-            stands_in = is_unseen[trials] & grid.any(1)[a] & grid.any(0)[o]
+            stands_in = is_unseen[trials] & np.isin(a, grid.nonzero()[0])
+            stands_in &= np.isin(o, grid.nonzero()[1])
             fits = (grid[a, o] | stands_in) & (pairs != BLANK).all(1)
             usable = np.isin(np.arange(len(usable)), trials[fits])
             usable &= (usable & is_unseen).any() or not self.needs_unseen
