@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pairsight.backbones.plain_blocks import PlainBlock
 from pairsight.backbones.weights import Pretrained
 
 
@@ -17,6 +18,10 @@ class ImageEncoder(Pretrained):
     takes_any_size = True
     takes_any_patches = False
     """Whether its features survive the loss of the backdrop's patches."""
+    takes_merging = False
+    """Whether they survive the merging of similar patches."""
+    takes_int8 = False
+    """Whether they are known to survive 8-bit activations. DINOv2's do not."""
     pools_by_attention = False
     """Whether its own feature comes from a head, and so is in no block's summary."""
     variant: str | None = None
@@ -38,6 +43,10 @@ class ImageEncoder(Pretrained):
     def adapter_sites(self, block: Any) -> list[nn.Module]:
         """Return the modules whose outputs join the residual stream."""
         return []
+
+    def plain_block(self, block: Any) -> PlainBlock | None:
+        """Describe a block that is of the usual kind."""
+        return None
 
     def stem(self, pixels: Tensor) -> Tensor:
         """Turn normalised (B, 3, H, W) pixels into the first block's input."""

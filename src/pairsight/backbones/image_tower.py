@@ -5,6 +5,7 @@ The frozen part's outputs are called taps: `pooled` (the model's own feature), `
 `hidden<k>` (all of block k's output) and `colours<n>` (a histogram with n bins a channel).
 """
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Self
@@ -16,10 +17,11 @@ from torch.utils.checkpoint import checkpoint
 from pairsight.backbones.adapters import AdapterSets
 from pairsight.backbones.backdrop import subject_patches
 from pairsight.backbones.colours import colour_histogram
+from pairsight.backbones.frozen_blocks import FrozenBlocks
 from pairsight.backbones.image_encoders import load_image_encoder
 from pairsight.backbones.patches import keep_at_random, keep_patches
 from pairsight.backbones.pooling import Pooling
-from pairsight.backbones.settings import BackboneSettings
+from pairsight.backbones.settings import BackboneSettings, Engine
 from pairsight.backbones.tuning import unfreeze
 from pairsight.backbones.weights import Weights
 from pairsight.core.batch import ImageFeatures
@@ -72,6 +74,8 @@ class ImageTower(nn.Module):
             )
         tuned = 0 if settings.tune in ("none", "auto") else settings.tuned_blocks or self.depth
         self.frozen_depth = max(self.depth - tuned, 0)
+        self.frozen_blocks = FrozenBlocks(self.encoder, self.frozen_depth, settings.engine)
+        self.merge(settings.merge is True)
         self.adapters: AdapterSets | None = None
         if isinstance(settings.size, tuple):
             self.resize(*settings.size)
@@ -96,6 +100,20 @@ class ImageTower(nn.Module):
                 f"backbone.size must be at least {self.encoder.stride} for {self.weights.name}."
             )
         self.preprocessing = replace(current, height=height, width=width)
+
+    def merge(self, merges: bool) -> None:
+        """Turn the merging of similar patches on or off."""
+        if merges and not self.encoder.takes_merging:
+            raise InputError(
+                f"{self.weights.name} cannot merge patches, as only SigLIP does. "
+                "Set backbone.merge=false."
+            )
+        self.frozen_blocks.merges = merges
+
+    @property
+    def engine(self) -> Engine:
+        """What runs the frozen blocks, on the device where the tower is now."""
+        return self.frozen_blocks.engine(self.mean.device.type)
 
     @property
     def kept_share(self) -> float:
@@ -162,25 +180,24 @@ class ImageTower(nn.Module):
         return hidden
 
     @torch.no_grad()
-    def frozen(self, pixels: Tensor, taps: list[str]) -> dict[str, Tensor]:
-        """Run as many blocks as the named taps need."""
+    def frozen(self, pixels: Tensor, taps: list[str], plainly: bool = False) -> dict[str, Tensor]:
+        """Run as many blocks as the named taps need. `plainly` keeps to PyTorch."""
         found: dict[str, Tensor] = {}
         if (colours := self.pooling.colours) and colours in taps:
             found[colours] = colour_histogram(pixels, self.settings.colour_bins)
-        hidden = self._stem(pixels)
-        for number, block in enumerate(self.encoder.blocks(), 1):
-            if len(found) == len(taps):
-                break
-            hidden = self.encoder.run(block, hidden)
-            pools = self.pooling.offered(number)
-            found |= {tap: pool(hidden) for tap, pool in pools.items() if tap in taps}
-            if f"hidden{number}" in taps:
-                found[f"hidden{number}"] = hidden
+        wanted: dict[int, dict[str, Callable[[Tensor], Tensor]]] = {}
+        for number in range(1, self.depth + 1):
+            pools = self.pooling.offered(number) | {f"hidden{number}": lambda hidden: hidden}
+            if own := {tap: pool for tap, pool in pools.items() if tap in taps}:
+                wanted[number] = own
+        if wanted:
+            for number, hidden in self.frozen_blocks.outputs(self._stem(pixels), wanted, plainly):
+                found |= {tap: pool(hidden) for tap, pool in wanted[number].items()}
         return found
 
-    def _as_cached(self, pixels: Tensor) -> dict[str, Tensor]:
+    def _as_cached(self, pixels: Tensor, plainly: bool) -> dict[str, Tensor]:
         """Compute the taps at the precision at which training read them."""
-        taps, hidden = self.frozen(pixels, self.taps), f"hidden{self.frozen_depth}"
+        taps, hidden = self.frozen(pixels, self.taps, plainly), f"hidden{self.frozen_depth}"
         if hidden in taps and self.settings.augmentation == "none":
             taps[hidden] = taps[hidden].float().clamp(-HALF_MAX, HALF_MAX).half()
         return taps
@@ -191,14 +208,17 @@ class ImageTower(nn.Module):
             return hidden
         return keep_at_random(hidden, self.encoder.class_tokens, fraction)
 
-    def _run_tuned(self, block: nn.Module, hidden: Tensor) -> Tensor:
-        with self.adapters.using("image") if self.adapters else nullcontext():
+    def _run_tuned(self, block: nn.Module, hidden: Tensor, halved: bool) -> Tensor:
+        with (
+            self.adapters.using("image") if self.adapters else nullcontext(),
+            torch.autocast("cpu", torch.bfloat16) if halved else nullcontext(),
+        ):
             return self.encoder.run(block, hidden)
 
-    def forward(self, inputs: dict[str, Tensor]) -> ImageFeatures:
-        """Take either `{"pixels": ...}` or every tap in `taps`."""
+    def forward(self, inputs: dict[str, Tensor], plainly: bool = False) -> ImageFeatures:
+        """Take either `{"pixels": ...}` or every tap in `taps`. `plainly` keeps to PyTorch."""
         if PIXELS in inputs and self.frozen_depth:
-            inputs = self._as_cached(inputs[PIXELS])
+            inputs = self._as_cached(inputs[PIXELS], plainly)
         hidden = inputs.get(f"hidden{self.frozen_depth}")
         parts = [inputs[tap] for tap in self._frozen_summaries]
         if self.frozen_depth < self.depth:
@@ -207,11 +227,12 @@ class ImageTower(nn.Module):
             if self.stops:
                 return ImageFeatures(hidden[:, 0].float(), hidden.float())
             tuned = self.encoder.blocks()[self.frozen_depth :]
+            halved = not plainly and self.engine == "bf16"
             for number, block in enumerate(tuned, self.frozen_depth + 1):
                 if self.settings.recompute and self.training:
-                    hidden = checkpoint(self._run_tuned, block, hidden, use_reentrant=False)
+                    hidden = checkpoint(self._run_tuned, block, hidden, halved, use_reentrant=False)
                 else:
-                    hidden = self._run_tuned(block, hidden)
+                    hidden = self._run_tuned(block, hidden, halved)
                 parts += [pool(hidden) for pool in self.pooling.joined(number).values()]
         if colours := self.pooling.colours:
             bins = self.settings.colour_bins

@@ -8,6 +8,7 @@ from pairsight.core.settings import Fact, Settings
 
 Side = Annotated[int, Field(ge=8, le=2048)]
 Area = Annotated[int, Field(ge=64, le=2048 * 2048)]
+Engine = Literal["auto", "exact", "float32", "bf16", "int8"]
 _FEATURES, _FITTED, _FREE = Fact.DECIDES_FEATURES, Fact.FITTED, Fact.FREE_AFTER_TRAINING
 
 
@@ -32,6 +33,10 @@ class BackboneSettings(Settings):
         Fact.NEEDS_ITS_TABLE,
     ] = "published"
     """With "generic", only size, crop and statistics are read. A resumed run keeps its own."""
+    engine: Annotated[Engine, _FEATURES, _FREE, Fact.NEEDS_ITS_TABLE] = "exact"
+    """What runs the frozen blocks. "auto" is the best that the machine has, each time it runs."""
+    merge: Annotated[bool | Literal["auto"], _FEATURES, _FITTED, Fact.NEEDS_ITS_TABLE] = False
+    """Merge similar patches in the frozen blocks. "auto" does so where no engine is much faster."""
     pooled_blocks: Annotated[NonNegativeInt, _FEATURES] = 0
     """Join the summaries of this many evenly spaced blocks. 0 takes the model's own feature."""
     top_blocks: Annotated[NonNegativeInt, _FEATURES] = 0

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pairsight.backbones.image_stages import ImageEncoder
+from pairsight.backbones.plain_blocks import PlainBlock, describe_block
 
 
 class _Transformers(ImageEncoder):
@@ -52,6 +53,10 @@ class _Dinov2(ImageEncoder):
     def tokens(self, hidden: Tensor) -> Tensor:
         return self.model.layernorm(hidden)
 
+    def plain_block(self, block: Any) -> PlainBlock | None:
+        scales = block.layer_scale1.lambda1, block.layer_scale2.lambda1
+        return describe_block(block, self.model.config, block.attention, scales)
+
 
 class _ViT(_Dinov2):
     takes_any_patches = False
@@ -61,6 +66,9 @@ class _ViT(_Dinov2):
 
     def adapter_sites(self, block: Any) -> list[nn.Module]:
         return [block.attention, block.mlp]
+
+    def plain_block(self, block: Any) -> PlainBlock | None:
+        return describe_block(block, self.model.config, block.attention)
 
     def stem(self, pixels: Tensor) -> Tensor:
         return self.model.embeddings(pixels, interpolate_pos_encoding=True)
@@ -177,9 +185,22 @@ class _Clip(ImageEncoder):
     def tokens(self, hidden: Tensor) -> Tensor:
         return self.projection(self.model.post_layernorm(hidden))
 
+    def plain_block(self, block: Any) -> PlainBlock | None:
+        return describe_block(block, self.model.config, block.self_attn)
+
+
+def _attend_once(attention: nn.MultiheadAttention, probe: Tensor, tokens: Tensor) -> Tensor:
+    """With one query, the projections move off the tokens, onto it and onto the weighted sums."""
+    to_query, to_key, to_value = attention.in_proj_weight.unflatten(0, (3, attention.num_heads, -1))
+    query_bias, _, value_bias = attention.in_proj_bias.view(3, attention.num_heads, -1)
+    queries = (to_query @ probe + query_bias) / attention.head_dim**0.5
+    weights = ((queries[:, None] @ to_key)[:, 0] @ tokens.transpose(1, 2)).softmax(2)
+    values = torch.einsum("bhd,hed->bhe", weights @ tokens, to_value) + value_bias
+    return attention.out_proj(values.flatten(1))
+
 
 class _Siglip(ImageEncoder):
-    pools_by_attention = True
+    pools_by_attention = takes_merging = takes_int8 = True
 
     def __init__(self, model: Any) -> None:
         super().__init__(getattr(model, "vision_model", model))
@@ -200,8 +221,13 @@ class _Siglip(ImageEncoder):
     def tokens(self, hidden: Tensor) -> Tensor:
         return self.model.post_layernorm(hidden)
 
+    def plain_block(self, block: Any) -> PlainBlock | None:
+        return describe_block(block, self.model.config, block.self_attn)
+
     def pooled(self, hidden: Tensor) -> Tensor:
-        return self.model.head(self.tokens(hidden))
+        head = self.model.head
+        pooled = _attend_once(head.attention, head.probe[0, 0], self.tokens(hidden))
+        return pooled + head.mlp(head.layernorm(pooled))
 
 
 def _resampling(source: int, target: int) -> Tensor:

@@ -44,7 +44,7 @@ def decode(
 
 def open_stores(tower: ImageTower, taps: list[str], workers: Workers) -> dict[str, FeatureStore]:
     """Return the store of each tap."""
-    example = tower.frozen(tower.blank(), taps)
+    example = tower.frozen(tower.blank(), taps, plainly=True)
     key: dict[str, object] = {
         "weights": tower.weights.fingerprint,
         "config": tower.weights.config,
@@ -53,6 +53,10 @@ def open_stores(tower: ImageTower, taps: list[str], workers: Workers) -> dict[st
     }
     if tower.patches:
         key["patches"] = tower.patches
+    if tower.engine in ("bf16", "int8"):  # The float32 ones differ only by rounding.
+        key["engine"] = tower.engine
+    if tower.frozen_blocks.merges:
+        key["merge"] = True
     if tower.encoder.variant:
         key["variant"] = tower.encoder.variant
     return {

@@ -15,7 +15,7 @@ from pairsight.methods.interface import Needs
 Pin = Mapping[str, str | None]
 """The name, revision and fingerprint of pretrained weights."""
 
-_ADJUSTABLE = {"name", "size", "area", "patches"}
+_ADJUSTABLE = {"name", "size", "area", "patches", "merge"}
 """Settings in which two towers can differ and still be built alike."""
 
 
@@ -43,6 +43,7 @@ class _Loaded:
         tower.settings = settings
         tower.resize(*(settings.size if isinstance(settings.size, tuple) else self.size))
         tower.patches = 0 if settings.patches == "auto" else settings.patches
+        tower.merge(settings.merge is True)
         # Loading draws random numbers, and what is built next must start where it left off.
         torch.set_rng_state(self.random_state)
         return tower

@@ -48,7 +48,7 @@ class _Graph(nn.Module):
         self.kept = torch.from_numpy(np.flatnonzero(predictor.allowed))
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        features, joints = self.tower({PIXELS: pixels}), []
+        features, joints = self.tower({PIXELS: pixels}, plainly=True), []
         for chooser in self.reader.choosers:
             bank, method = chooser.bank, chooser.bank.method
             images = method.embed_images(features, bank.concepts)
@@ -115,7 +115,8 @@ def _write_graph(predictor: Predictor, path: Path) -> None:
             "Train with another backbone, or use `pairsight serve`."
         ) from error
     with torch.no_grad():
-        images = predictor.embed(predictor.network.tower({PIXELS: torch.from_numpy(pixels)}))
+        features = predictor.network.tower({PIXELS: torch.from_numpy(pixels)}, plainly=True)
+        images = predictor.embed(features)
     pairs = torch.cat([block for _, block in predictor.probabilities(images[0])])
     fields = predictor.reader.read(images)
     expected = torch.cat(

@@ -10,8 +10,9 @@ from dataclasses import replace
 from torch.utils.flop_counter import FlopCounterMode
 
 from pairsight.backbones.backdrop import subject_share
+from pairsight.backbones.engines.choice import choose_engine
 from pairsight.backbones.image_tower import ImageTower
-from pairsight.backbones.settings import BackboneSettings
+from pairsight.backbones.settings import BackboneSettings, Engine
 from pairsight.core.console import say
 from pairsight.data.dataset import Record
 from pairsight.features.extraction import decode
@@ -21,15 +22,34 @@ from pairsight.recipes.schema import BudgetSettings, Recipe
 from pairsight.training.photo_shape import usual_size
 
 _NOMINAL_FLOPS = {"cpu": 110e9, "mps": 1e12, "cuda": 4e12}
+_ENGINE_GAINS = {"int8": 2.3, "bf16": 2.7}
 PASSES_TO_TRAIN = 3
 """A backward pass costs about two forward ones."""
 _BACKDROP_SAMPLE = 100
 _LEAST_SUBJECT_SHARE = 0.95
 
 
-def allowed_operations(budget: BudgetSettings, device: str) -> float:
-    """Turn a budget's minutes into operations on a kind of device."""
-    return 60 * budget.minutes * _NOMINAL_FLOPS.get(device, _NOMINAL_FLOPS["cuda"])
+def allowed_operations(budget: BudgetSettings, device: str, engine: Engine = "exact") -> float:
+    """Turn a budget's minutes into operations on a kind of device, with an engine if it is here."""
+    gain = _ENGINE_GAINS.get(choose_engine(engine, device), 1.0)
+    return 60 * budget.minutes * gain * _NOMINAL_FLOPS.get(device, _NOMINAL_FLOPS["cuda"])
+
+
+def settle_merging(recipe: Recipe, models: PretrainedModels, device: str) -> Recipe:
+    """Merging changes the features most, so "auto" keeps it for processors with no other gain."""
+    backbone = recipe.backbone
+    if backbone.merge != "auto":
+        return recipe
+    merges = backbone.engine == "auto" and device == "cpu"
+    if merges := merges and choose_engine("auto", device) not in _ENGINE_GAINS:
+        tower = models.image_tower(_frozen_if_auto(backbone), needs_of(recipe))
+        merges = tower.encoder.takes_merging and tower.frozen_blocks.gains_from_engines
+    return recipe.model_copy(update={"backbone": backbone.model_copy(update={"merge": merges})})
+
+
+def _frozen_if_auto(backbone: BackboneSettings) -> BackboneSettings:
+    frozen = backbone.model_copy(update={"tune": "none", "tuned_blocks": 0})
+    return frozen if backbone.tune == "auto" else backbone
 
 
 def training_passes(
@@ -49,7 +69,7 @@ def _operations(tower: ImageTower) -> float:
     tuned = [parameter for parameter in tower.parameters() if parameter.requires_grad]
     tower.requires_grad_(False)
     with FlopCounterMode(display=False) as counter:
-        tower.frozen(tower.blank(), ["pooled"])
+        tower.frozen(tower.blank(), ["pooled"], plainly=True)
     for parameter in tuned:
         parameter.requires_grad_(True)
     return counter.get_total_flops()
@@ -77,20 +97,23 @@ def fit_budget(
     models: PretrainedModels | None = None,
 ) -> Recipe:
     """Take the largest area that the budget allows, then as many tuned blocks as it still does."""
-    asked, budget = recipe.backbone, recipe.budget
+    asked, budget, models = recipe.backbone, recipe.budget, models or PretrainedModels()
     if "auto" not in (asked.area, asked.patches, asked.tune):
         return recipe
     if asked.patches == "auto":
         asked = asked.model_copy(update={"patches": 0})
-    frozen = asked.model_copy(update={"tune": "none", "tuned_blocks": 0})
-    chosen = frozen if asked.tune == "auto" else asked
-    tower = (models or PretrainedModels()).image_tower(chosen, needs_of(recipe))
-    allowed = allowed_operations(budget, device)
+    chosen = _frozen_if_auto(asked)
+    tower = models.image_tower(chosen, needs_of(recipe))
+    engine = tower.frozen_blocks.engine(device)
+    allowed = allowed_operations(budget, device, engine)
 
     def fits(backbone: BackboneSettings) -> bool:
         sizes = recipe.training.epochs, len(training), images - len(training)
-        passes = images + training_passes(backbone, tower.depth, *sizes)
-        return passes * _operations(tower) <= allowed
+        # Tuned blocks run in PyTorch, which has bf16 but no int8.
+        tuning = training_passes(backbone, tower.depth, *sizes) * (
+            _ENGINE_GAINS[engine] if engine == "int8" else 1
+        )
+        return (images + tuning) * _operations(tower) <= allowed
 
     areas = sorted(budget.areas, reverse=True) if asked.area == "auto" else [asked.area]
     # If nothing fits, the loop ends at the smallest.

@@ -14,7 +14,8 @@ from pairsight.training.budget import allowed_operations
 def _unaffordable(recipe: Recipe, models: PretrainedModels, images: int, device: str) -> str | None:
     """Say why the recipe's own backbone cannot be had, without downloading it in vain."""
     name, budget = recipe.backbone.name, recipe.budget
-    if images * budget.least_gflop * 1e9 > allowed_operations(budget, device):
+    allowed = allowed_operations(budget, device, recipe.backbone.engine)
+    if images * budget.least_gflop * 1e9 > allowed:
         return (
             f"{images:,} images are too many for {name} within budget.minutes = "
             f"{budget.minutes:g} (pass it as --backbone to use it anyway)"

@@ -42,6 +42,7 @@ def _as_begun(recipe: Recipe, earlier: files.Manifest) -> Recipe:
         recipe = fallen_back(recipe)
     if earlier.first_format == 1:
         recipe = _with_training(recipe, folds=0, refit=recipe.training.refit is True)
+        recipe = load_recipe(recipe, {"backbone.engine": "exact", "backbone.merge": False})
     return recipe
 
 

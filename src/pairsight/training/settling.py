@@ -9,7 +9,7 @@ from pairsight.model.needs import needs_of
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.resolving import fallen_back, load_recipe
 from pairsight.recipes.schema import Recipe
-from pairsight.training.budget import fit_budget
+from pairsight.training.budget import fit_budget, settle_merging
 from pairsight.training.fallback import choose_backbone
 from pairsight.training.photo_shape import usual_size
 
@@ -60,7 +60,9 @@ def settle(
     torch.manual_seed(recipe.seed)
     if earlier is None:
         recipe = choose_backbone(recipe, models, images, device)
-        recipe = fit_budget(recipe, training, images, device, models)
+        recipe = fit_budget(
+            settle_merging(recipe, models, device), training, images, device, models
+        )
     else:
         if recipe.fallback and not earlier.fallback:
             recipe = fallen_back(load_recipe(recipe, {"backbone.name": earlier.backbone.name}))

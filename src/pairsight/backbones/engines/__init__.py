@@ -1,0 +1,1 @@
+"""Faster ways than plain PyTorch to run a transformer's frozen blocks on a processor."""

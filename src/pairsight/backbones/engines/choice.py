@@ -1,0 +1,32 @@
+"""Which engine a machine has."""
+
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+
+from pairsight.backbones.settings import Engine
+
+EXACT: Engine = "exact"
+
+
+@cache
+def available_engines() -> tuple[Engine, ...]:
+    """List this processor's engines, the best first."""
+    has = torch.cpu.get_capabilities()
+    if not has.get("avx2") or find_spec("openvino") is None:
+        return (EXACT,)
+    native: dict[Engine, object] = {
+        # Where both are native, int8 is hardly faster, and changes the features more.
+        "bf16": has.get("avx512_bf16"),
+        "int8": has.get("avx512_vnni") or has.get("avx_vnni"),
+    }
+    return (*(name for name, found in native.items() if found), "float32", EXACT)
+
+
+def choose_engine(asked: Engine, device: str, takes_int8: bool = True) -> Engine:
+    """Return the engine asked for if this kind of device has it here, or else its best."""
+    available = available_engines() if device == "cpu" else (EXACT,)
+    if asked in available:
+        return asked
+    return next(engine for engine in available if takes_int8 or engine != "int8")
