@@ -1,0 +1,135 @@
+"""The engines' speed beside their peers, and what each costs in accuracy."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn.functional import cosine_similarity
+
+import pairsight
+from benchmarks.measuring import Inputs, against, seconds, spreads
+from pairsight.backbones.engines.choice import available_engines
+from pairsight.backbones.image_tower import ImageTower
+from pairsight.backbones.weights import find_weights, load_transformers_model
+from pairsight.core.devices import Workers
+from pairsight.core.parallel import chunks
+from pairsight.data.dataset import Dataset
+from pairsight.data.sources import read_data
+from pairsight.features.extraction import pixel_batch_size
+from pairsight.features.images import ImageSet
+from pairsight.features.verified_data import verify_once
+from pairsight.recipes.resolving import load_recipe
+
+_PHOTOS, _TURNS, _SEEDS = 70, 3, 3
+_BACKBONES = {"default": (144, 192), "blend": (140, 196)}
+_FORMS = {
+    "exact": ("exact", False),
+    "exact, merged": ("exact", True),
+    "float32": ("float32", False),
+    "float32, merged": ("float32", True),
+    "int8": ("int8", False),
+    "bf16": ("bf16", False),
+}
+_LEAST_GAINS = {"float32, merged": 1.4, "int8": 1.8, "bf16": 1.8}
+
+
+def _forms() -> dict[str, dict[str, Any]]:
+    return {
+        name: {"backbone.engine": engine, "backbone.merge": merge}
+        for name, (engine, merge) in _FORMS.items()
+        if engine in available_engines()
+    }
+
+
+def _peers(inputs: Inputs, tower: ImageTower, paths: list[str]) -> dict[str, Callable[[], object]]:
+    """The model's own processor and forward pass, in PyTorch and in ONNX Runtime."""
+    import onnxruntime
+    from transformers import AutoImageProcessor
+
+    model = load_transformers_model(tower.weights, for_images=True)
+    processor = AutoImageProcessor.from_pretrained(tower.weights.folder)
+    size = {"height": tower.preprocessing.height, "width": tower.preprocessing.width}
+    options = {"interpolate_pos_encoding": True} if tower.encoder.pools_by_attention else {}
+
+    def batches() -> Iterator[torch.Tensor]:
+        for own in chunks(paths, pixel_batch_size(tower.preprocessing, torch.device("cpu"))):
+            photos = [Image.open(path).convert("RGB") for path in own]
+            ready = processor(photos, size=size, do_center_crop=False, return_tensors="pt")
+            yield ready.pixel_values
+
+    path = inputs.scratch / "peer.onnx"
+    torch.onnx.export(model, (next(batches()),), path, kwargs=options, verbose=False)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return {
+        "transformers": lambda: [model(batch, **options) for batch in batches()],
+        "ONNX Runtime": lambda: [session.run(None, {"pixel_values": b.numpy()}) for b in batches()],
+    }
+
+
+@torch.no_grad()
+def speeds(inputs: Inputs) -> Iterator[str]:
+    """Time UT-Zappos photos from files to a cold cache, and compare the features with exact's."""
+    records = read_data(inputs.ut_zappos).records[::400][:_PHOTOS]
+    records = verify_once(Dataset("", records))[0].records
+
+    def extract(tower: ImageTower) -> torch.Tensor:
+        inputs.use_empty_cache()
+        return next(ImageSet(records, tower, Workers("cpu")).features()).pooled
+
+    for recipe, size in _BACKBONES.items():
+        works: dict[str, Callable[[], object]] = {}
+        features = {}
+        for name, form in _forms().items():
+            if recipe == "default" or not form["backbone.merge"]:
+                settings = load_recipe(recipe, form | {"backbone.size": size}).backbone
+                tower = ImageTower(find_weights(settings.name), settings).eval()
+                features[name], works[name] = extract(tower), lambda tower=tower: extract(tower)
+        works |= _peers(inputs, tower, [record.path for record in records])
+        # Taking turns keeps a change in the machine's load from falling on one of them.
+        times = np.median([[seconds(work) for work in works.values()] for _ in range(_TURNS)], 0)
+        mean, spread = features["exact"].mean(0), features["exact"].std(0) + 1e-6
+        centred = {name: (own - mean) / spread for name, own in features.items()}
+        for name, taken in zip(works, times, strict=True):
+            least = _LEAST_GAINS.get(name) if recipe == "default" else None
+            gain = against(times[0] / taken, least=least) if least else f"{times[0] / taken:.2f}"
+            line = f"{tower.weights.name}, {name}: {_PHOTOS / taken:.1f} images/s, gain {gain}"
+            if name in centred:
+                alike = cosine_similarity(centred[name], centred["exact"]).mean()
+                line += f", agreement {alike:.3f}"
+            yield line
+
+
+@torch.no_grad()
+def compiling(inputs: Inputs) -> Iterator[str]:
+    """Time the first photo of a process, which compiles, and the second."""
+    for name, form in _forms().items():
+        settings = load_recipe("default", form | {"backbone.size": (144, 192)}).backbone
+        tower, times = ImageTower(find_weights(settings.name), settings).eval(), []
+        for _ in range(2):
+            start = time.perf_counter()
+            tower.frozen(tower.blank(), tower.taps)
+            times.append(time.perf_counter() - start)
+        yield f"{name}: {times[0]:.2f} s, then {times[1]:.2f} s"
+
+
+def accuracy(inputs: Inputs) -> Iterator[str]:
+    """Train on each engine's features, and then run the float32 model on the other engines."""
+    figures: dict[str, list[float]] = defaultdict(list)
+    # float32 stands for exact, whose features it gives to within rounding.
+    forms = {name: form for name, form in _forms().items() if "exact" not in name}
+    for seed in range(_SEEDS):
+        for name, form in forms.items():
+            settings = inputs.settings | form
+            model = inputs.first_model(
+                inputs.table, name, recipe=inputs.recipe, seed=seed, settings=settings
+            )
+            figures[name].append(model.evaluate().auc)
+            figures[f"{name}, validation"].append(model.evaluate(split="val").auc)
+        for name in sorted(forms.keys() & {"int8", "bf16"}):
+            moved = pairsight.load(inputs.scratch / "float32", settings={"backbone.engine": name})
+            figures[f"float32, moved to {name}"].append(moved.evaluate().auc)
+    yield from spreads(figures)
