@@ -20,6 +20,21 @@ LIMIT = 200_000
 PREFIX = "/shop"
 
 
+def rounded(value):
+    """Let nested answers differ by rounding."""
+    if isinstance(value, dict):
+        return {key: rounded(own) for key, own in value.items()}
+    if isinstance(value, list):
+        return [rounded(own) for own in value]
+    return pytest.approx(value, abs=1e-4) if isinstance(value, float) else value
+
+
+def assert_same(reply, result):
+    expected = result.to_dict()
+    del expected["image"]
+    assert {key: reply[key] for key in expected} == rounded(expected), (reply, expected)
+
+
 @contextmanager
 def running(app):
     """Serve as `pairsight serve` does, and yield the address."""

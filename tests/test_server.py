@@ -17,11 +17,12 @@ import httpx
 import pytest
 import toy_catalogue
 from PIL import Image
-from served import LIMIT, client_of
+from served import LIMIT, assert_same, client_of
 
 import pairsight
 from pairsight.serving import listening, narrowing, server
 from pairsight.serving.description import model_version
+from pairsight.serving.naming import Question, name_together
 from pairsight.serving.responses import Answer, Batch
 
 pytest_plugins = ["served"]
@@ -40,21 +41,6 @@ def client(served_address):
 @pytest.fixture(scope="module")
 def photo(toy_records):
     return Path(toy_records[70].path).read_bytes()
-
-
-def rounded(value):
-    """Let nested answers differ by rounding."""
-    if isinstance(value, dict):
-        return {key: rounded(own) for key, own in value.items()}
-    if isinstance(value, list):
-        return [rounded(own) for own in value]
-    return pytest.approx(value, abs=1e-4) if isinstance(value, float) else value
-
-
-def assert_same(reply, result):
-    expected = result.to_dict()
-    del expected["image"]
-    assert {key: reply[key] for key in expected} == rounded(expected)
 
 
 def connect(address):
@@ -240,7 +226,7 @@ def test_a_run_without_trials_promises_nothing_and_keeps_its_path(served_model, 
     assert refused.json()["detail"].startswith("The model cannot promise an accuracy")
 
 
-def test_kept_predictors_are_few_and_share_the_served_prototypes(train_tiny, tmp_path, monkeypatch):
+def test_kept_predictors_are_few_and_share_prototypes_and_passes(train_tiny, tmp_path, monkeypatch):
     rows = toy_catalogue.draw_catalogue(tmp_path / "images", 120)
     table = toy_catalogue.write_rows(rows, tmp_path / "labels.csv")
     options = toy_catalogue.OPTIONS
@@ -256,6 +242,10 @@ def test_kept_predictors_are_few_and_share_the_served_prototypes(train_tiny, tmp
     assert given("day") is day
     assert (day.bank, day.reader.choosers[1]) == (served.bank, served.reader.choosers[1])
     assert_same(next(day.stream([image], 3)).to_dict(), model.predict(image, 3, object="day")[0])
+    pixels = served.network.tower.preprocessing(image)
+    questions = [Question(pixels, own, top_k) for own in (served, day) for top_k in (1, 3)]
+    for asked, result in zip(questions, name_together(served.network, questions), strict=True):
+        assert_same(result.to_dict(), *asked.predictor.answer(pixels[None], asked.top_k))
     assert day not in (given("night"), given("rows"), given("day"))
 
 
@@ -298,27 +288,25 @@ def test_a_port_in_use_is_a_clear_error(served_model, served_address, command):
 
 
 @pytest.mark.parametrize(
-    ("route", "most"), [("/predict", server.MAX_REQUESTS), ("/predict/batch", server.MAX_BATCHES)]
+    ("route", "other"), [("/predict", "/predict/batch"), ("/predict/batch", "/predict")]
 )
-def test_requests_past_the_limit_are_refused_while_health_answers(
-    served_address, client, route, most
+def test_a_full_route_refuses_while_the_others_answer(
+    served_model, photo, monkeypatch, route, other
 ):
-    stalled = [connect(served_address) for _ in range(most)]
-    for connection in stalled:
-        connection.sendall(STALLED_UPLOAD % route.encode())
-
-    def eventually(is_busy):
-        return any(
-            (client.post(route).status_code == 503) == is_busy or time.sleep(0.05)
+    for name, value in {"MAX_REQUESTS": 1, "MAX_BATCHES": 1, "WAIT_SECONDS": 0}.items():
+        monkeypatch.setattr(server, name, value)
+    with client_of(server.create_app(served_model.predictor())) as client:
+        with connect(client.base_url) as stalled:
+            stalled.sendall(STALLED_UPLOAD[:-2] % route.encode() + b"Expect: 100-continue\r\n\r\n")
+            assert b"100 Continue" in stalled.recv(100)
+            refused = client.post(route, content=photo)
+            assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+            assert client.post(other, content=photo).status_code == 200
+            assert client.get("/health").json()["pairs"] == 16
+        assert any(
+            client.post(route, content=photo).status_code == 200 or time.sleep(0.05)
             for _ in range(200)
         )
-
-    assert client.get("/health").json()["pairs"] == 16
-    assert eventually(is_busy=True)
-    assert route in client.get("/openapi.json").json()["paths"]
-    for connection in stalled:
-        connection.close()
-    assert eventually(is_busy=False)
 
 
 @pytest.mark.parametrize(

@@ -1,130 +1,111 @@
-"""From a request's photos and options to its answers, on the one thread that runs the model."""
+"""From a request's photos and options to its answers, at a model that all requests share."""
 
 import asyncio
-import base64
-import io
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import hashlib
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
-import numpy as np
-from fastapi import HTTPException, Request
-from numpy.typing import NDArray
-from PIL import Image
-
-from pairsight.core.parallel import chunks
-from pairsight.core.photos import Preprocessing, UnreadablePhotoError, shrink_photo
+from pairsight.core.parallel import usable_cores
+from pairsight.core.photos import UnreadablePhotoError
 from pairsight.features.extraction import pixel_batch_size
 from pairsight.model.predictor import Predictor
 from pairsight.model.results import ImageResult
 from pairsight.model.stored_run import StoredRun
 from pairsight.scoring.track_record import Promise
-from pairsight.serving.narrowing import Narrower
+from pairsight.serving.batching import Batcher
+from pairsight.serving.decoding import decode_upload
+from pairsight.serving.naming import Question, name_together
+from pairsight.serving.narrowing import PREDICTORS_KEPT, Narrower
 from pairsight.serving.options import Options
 from pairsight.serving.uploads import Upload
 
-PHOTOS_PER_TURN = 8
-PREVIEW_SIDE = 320
+PHOTOS_PER_PASS = 16
+MAX_DECODERS = 4
 
 Json = dict[str, Any]
-_T = TypeVar("_T")
+_Terms = tuple[Predictor, Promise | None]
+_Named = tuple[ImageResult, str | None]
 
 
 @dataclass(frozen=True)
-class _Decoded:
-    pixels: NDArray[np.uint8]
+class _Photo(Question):
     preview: str | None
 
 
-def _preview(image: Image.Image) -> str:
-    scale = min(PREVIEW_SIDE / max(image.size), 1)
-    size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
-    small = image.resize(size, reducing_gap=2)
-    small.info.clear()  # The photo's own comments and tags are not sent back.
-    small.save(jpeg := io.BytesIO(), "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
-
-
-def _decode(content: bytes, preprocessing: Preprocessing, with_preview: bool) -> _Decoded:
-    preview = None
-
-    def resize(image: Image.Image) -> Image.Image:
-        nonlocal preview
-        preview = _preview(image) if with_preview else None
-        return preprocessing.resize(image)
-
-    pixels = np.asarray(shrink_photo(content, preprocessing.least_side, resize))
-    return _Decoded(pixels, preview)
-
-
-def _marked(result: ImageResult, promise: Promise | None, min_probability: float) -> ImageResult:
+async def _reply(
+    name: str, naming: asyncio.Future[_Named], promise: Promise | None, min_probability: float
+) -> Json:
+    try:
+        result, preview = await naming
+    except UnreadablePhotoError as error:
+        return ImageResult(name, error=str(error)).to_dict()
     if promise is not None:
         result = result.under(promise)
-    return replace(result, unsure=bool(result.unsure) or result.best.probability < min_probability)
+    unsure = bool(result.unsure) or result.best.probability < min_probability
+    answer = replace(result, image=name, unsure=unsure).to_dict()
+    return answer | ({"preview": preview} if preview else {})
 
 
 class Answerer:
-    """Lets requests take turns at one model. One photo is decoded at a time, to bound memory."""
+    """Decodes photos while the model runs, and names those that are ready in one pass."""
 
     def __init__(self, served: Predictor, run: StoredRun | None, max_photo_bytes: int) -> None:
         self._narrower, self._max_photo_bytes = Narrower(served, run), max_photo_bytes
-        self._thread, self._turn = ThreadPoolExecutor(1), asyncio.Lock()
-        tower = served.network.tower
-        self._preprocessing = tower.preprocessing
+        self._network, tower = served.network, served.network.tower
         fastest = pixel_batch_size(tower.preprocessing, served.network.device, tower.kept_share)
-        self._step = min(fastest, PHOTOS_PER_TURN)
+        size = min(fastest, PHOTOS_PER_PASS)
+        self._batcher = Batcher(self._name, size, min(usable_cores(), MAX_DECODERS))
+        # All batches share this: one pass to run and one to decode. It is all that they can put
+        # ahead of a single photo.
+        self._room_for_batches = asyncio.Semaphore(2 * size)
+        self._latest_terms: dict[bytes, _Terms] = {}
 
-    def _prepare(self, options: Options, pairs: list[str]) -> tuple[Predictor, Promise | None]:
-        candidates = self._narrower.read(options.pairs + pairs, options.attribute, options.object)
+    def _narrow(self, options: Options, pairs: list[str]) -> _Terms:
+        candidates = self._narrower.read(pairs, options.attribute, options.object)
         target = options.target_accuracy
         promise = None if target is None else self._narrower.promise(candidates, target)
         return self._narrower.predictor(candidates), promise
 
-    def _open(self, file: BinaryIO, with_preview: bool) -> _Decoded | str:
-        if file.seek(0, io.SEEK_END) > self._max_photo_bytes:
-            return f"larger than {self._max_photo_bytes / 10**6:g} MB. Scale the photo down."
-        file.seek(0)
-        try:
-            return _decode(file.read(), self._preprocessing, with_preview)
-        except UnreadablePhotoError as error:
-            return str(error)
+    async def _terms(self, options: Options, pairs: list[str]) -> _Terms:
+        """Options that were seen lately are not read again, and need no turn at the model."""
+        asked = json.dumps([pairs, options.attribute, options.object, options.target_accuracy])
+        key, latest = hashlib.sha256(asked.encode()).digest(), self._latest_terms
+        if (terms := latest.pop(key, None)) is None:
+            terms = await self._batcher.between_passes(partial(self._narrow, options, pairs))
+        latest[key] = terms
+        if len(latest) > PREDICTORS_KEPT:
+            del latest[next(iter(latest))]
+        return terms
 
-    def _name(
-        self,
-        photos: Sequence[tuple[str, BinaryIO]],
-        predictor: Predictor,
-        promise: Promise | None,
-        options: Options,
-    ) -> list[Json]:
-        opened = [(name, self._open(file, options.preview)) for name, file in photos]
-        pixels = [photo.pixels for _, photo in opened if isinstance(photo, _Decoded)]
-        results = iter(predictor.answer(np.stack(pixels), options.top_k) if pixels else ())
-        answers = []
-        for name, photo in opened:
-            if isinstance(photo, str):
-                answers.append(ImageResult(name, error=photo).to_dict())
-                continue
-            result = _marked(replace(next(results), image=name), promise, options.min_probability)
-            answers.append(result.to_dict() | ({"preview": photo.preview} if photo.preview else {}))
-        return answers
+    def _open(self, file: BinaryIO, predictor: Predictor, options: Options) -> _Photo:
+        preprocessing = self._network.tower.preprocessing
+        decoded = decode_upload(file, preprocessing, self._max_photo_bytes, options.preview)
+        return _Photo(decoded.pixels, predictor, options.top_k, decoded.preview)
 
-    async def _in_turn(self, request: Request, work: Callable[[], _T]) -> _T:
-        async with self._turn:
-            if await request.is_disconnected():
-                raise HTTPException(408, "The client left before its turn.")
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+    def _name(self, photos: Sequence[_Photo]) -> list[_Named]:
+        results = name_together(self._network, photos)
+        return [(result, photo.preview) for result, photo in zip(results, photos, strict=True)]
 
-    async def answer(
-        self, request: Request, upload: Upload, options: Options
-    ) -> tuple[list[Json], Promise | None]:
+    async def answer(self, upload: Upload, options: Options) -> tuple[list[Json], Promise | None]:
         """Return each photo's answer or error, and the promise that was asked for."""
-        preparing = partial(self._prepare, options, upload.pairs)
-        predictor, promise = await self._in_turn(request, preparing)
-        answers: list[Json] = []
-        # Other requests get in between the parts of a batch.
-        for photos in chunks(upload.photos, self._step):
-            naming = partial(self._name, photos, predictor, promise, options)
-            answers += await self._in_turn(request, naming)
+        predictor, promise = await self._terms(options, options.pairs + upload.pairs)
+        is_batch, room = len(upload.photos) > 1, self._room_for_batches
+        namings: list[asyncio.Future[_Named]] = []
+        try:
+            for _, file in upload.photos:
+                if is_batch:
+                    await room.acquire()
+                namings.append(self._batcher.submit(partial(self._open, file, predictor, options)))
+                if is_batch:
+                    namings[-1].add_done_callback(lambda _: room.release())
+            answers = [
+                await _reply(name, naming, promise, options.min_probability)
+                for (name, _), naming in zip(upload.photos, namings, strict=True)
+            ]
+        finally:
+            for naming in namings:
+                naming.cancel()
         return answers, promise

@@ -1,18 +1,18 @@
 """An HTTP server for one model. A request brings a photo's bytes, never a path or an address."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Query, Request
+from fastapi import FastAPI, Query, Request
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse
 
 from pairsight.core.errors import InputError
 from pairsight.model.predictor import Predictor
 from pairsight.model.stored_run import StoredRun
+from pairsight.serving.admission import Gate
 from pairsight.serving.answering import Answerer, Json
+from pairsight.serving.departures import while_connected
 from pairsight.serving.description import describe_labels, describe_model, model_version
 from pairsight.serving.listening import listen
 from pairsight.serving.options import MAX_TOP_K as MAX_TOP_K
@@ -24,17 +24,19 @@ from pairsight.serving.responses import Batch, Failure, Labels, ModelFacts
 from pairsight.serving.uploads import Limits, received
 
 MAX_UPLOAD_BYTES = 40_000_000
-MAX_REQUESTS = 16
+MAX_REQUESTS = 32
 UPLOAD_SECONDS = 60.0
 BATCH = Limits(photos=64, size=200_000_000, seconds=300.0)
 MAX_BATCHES = 4
+MAX_WAITING = 128
+WAIT_SECONDS = 10.0
 
 _BINARY = {"type": "string", "format": "binary"}
 _FAILURES: dict[int | str, dict[str, Any]] = {
     400: {"model": Failure, "description": "A photo, a name or a parameter cannot be used"},
     408: {"model": Failure, "description": "The upload was too slow"},
     413: {"model": Failure, "description": "The upload is too large"},
-    503: {"model": Failure, "description": "Too many requests at once"},
+    503: {"model": Failure, "description": "The queue is full, or the wait was too long"},
 }
 
 
@@ -42,14 +44,6 @@ def _body(file: Json, others: Json) -> Json:
     form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
     content = {"multipart/form-data": {"schema": form}, **others}
     return {"requestBody": {"required": True, "content": content}}
-
-
-@asynccontextmanager
-async def _one_of(slots: asyncio.Semaphore) -> AsyncIterator[None]:
-    if slots.locked():
-        raise HTTPException(503, "The server is busy. Try again shortly.", {"Retry-After": "1"})
-    async with slots:
-        yield
 
 
 async def _refuse(request: Request, error: Exception) -> JSONResponse:
@@ -84,12 +78,16 @@ def _add_descriptions(app: FastAPI, labels: Labels, facts: ModelFacts) -> None:
 
 
 def _add_predictions(app: FastAPI, answerer: Answerer, version: str) -> None:
-    requests, batches = asyncio.Semaphore(MAX_REQUESTS), asyncio.Semaphore(MAX_BATCHES)
+    # Each route has its own places, so that batches cannot keep single photos out.
+    singles = Gate(MAX_REQUESTS, MAX_WAITING, WAIT_SECONDS)
+    batches = Gate(MAX_BATCHES, MAX_WAITING, WAIT_SECONDS)
 
-    async def answer(request: Request, options: Options, limits: Limits) -> tuple[list[Json], Json]:
+    async def answer(
+        request: Request, options: Options, gate: Gate, limits: Limits
+    ) -> tuple[list[Json], Json]:
         check_query(request, Options)
-        async with _one_of(requests), received(request, limits) as upload:
-            results, promise = await answerer.answer(request, upload, options)
+        async with gate, received(request, limits) as upload, while_connected(request):
+            results, promise = await answerer.answer(upload, options)
         terms = {} if promise is None else {"promise": promise.describe()}
         return results, {"model_version": version, **terms}
 
@@ -100,7 +98,7 @@ def _add_predictions(app: FastAPI, answerer: Answerer, version: str) -> None:
     async def predict(request: Request, options: Annotated[Options, Query()]) -> JSONResponse:
         """Name the attribute and the object in one photo, sent as a form's file or as the body."""
         limits = Limits(photos=1, size=MAX_UPLOAD_BYTES, seconds=UPLOAD_SECONDS)
-        (result,), terms = await answer(request, options, limits)
+        (result,), terms = await answer(request, options, singles, limits)
         if "error" in result:
             raise InputError(f"{result['image']}: {result['error']}")
         return JSONResponse(result | terms)
@@ -108,8 +106,7 @@ def _add_predictions(app: FastAPI, answerer: Answerer, version: str) -> None:
     @app.post("/predict/batch", openapi_extra=several, responses=_FAILURES, response_model=Batch)
     async def predict_batch(request: Request, options: Annotated[Options, Query()]) -> JSONResponse:
         """Name each of a form's files. One that cannot be read has an `error` in its place."""
-        async with _one_of(batches):
-            results, terms = await answer(request, options, BATCH)
+        results, terms = await answer(request, options, batches, BATCH)
         return JSONResponse({"results": results} | terms)
 
 

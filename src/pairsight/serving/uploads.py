@@ -1,11 +1,11 @@
 """Receiving a request's photos, within limits of size, number and time."""
 
 import asyncio
-import io
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from tempfile import SpooledTemporaryFile
+from typing import BinaryIO, cast
 
 from fastapi import HTTPException, Request
 from starlette.datastructures import FormData, UploadFile
@@ -17,6 +17,7 @@ from starlette.types import Message
 from pairsight.core.errors import InputError
 
 _MAX_FIELDS = 100
+_MAX_BYTES_IN_MEMORY = 2**20
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,18 @@ async def _sorted_parts(form: FormData) -> Upload:
     return upload
 
 
+async def _whole_body(request: Request, files: AsyncExitStack) -> BinaryIO:
+    """Keep a large body on disk, as a form's files are."""
+    spooled = files.enter_context(SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY))  # noqa: SIM115
+    body = UploadFile(cast(BinaryIO, spooled))
+    async for chunk in request.stream():
+        await body.write(chunk)
+    return body.file
+
+
 async def _read(request: Request, limits: Limits, files: AsyncExitStack) -> Upload:
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return Upload([("upload", io.BytesIO(await request.body()))])
+        return Upload([("upload", await _whole_body(request, files))])
     too_many = InputError(
         "This route takes one photo. Send several to /predict/batch."
         if limits.photos == 1
@@ -117,7 +127,4 @@ async def received(request: Request, limits: Limits) -> AsyncIterator[Upload]:
         except (TimeoutError, ClientDisconnect):
             late = f"No whole upload came in {limits.seconds:g} s."
             raise HTTPException(408, late, {"Connection": "close"}) from None
-        for _, file in upload.photos:
-            # An exception's traceback would otherwise keep the bytes until garbage collection.
-            files.callback(file.close)
         yield upload
