@@ -1,11 +1,15 @@
-"""The server's memory under mixed traffic, and what a request's options cost."""
+"""The server's throughput and memory under load, and what a request's options cost."""
 
+import asyncio
 import io
 import random
 import re
+import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,21 +26,90 @@ from pairsight.data.dataset import Record
 from pairsight.serving.narrowing import PREDICTORS_KEPT
 from pairsight.serving.server import MAX_UPLOAD_BYTES
 
+CLIENTS, LOAD_ROUNDS, PHOTOS_A_ROUND = 20, 5, 400
+
+
+@contextmanager
+def _server(run: Path) -> Iterator[tuple[str, Callable[[], float]]]:
+    """Serve a run. Yield the address, and a gauge of the server's megabytes."""
+    command = [sys.executable, "-m", "pairsight", "serve", run, "--port", "0"]
+    environment = psutil.Process().environ() | {"PAIRSIGHT_QUIET": "0"}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
+        try:
+            address = next(m[0] for line in server.stderr if (m := re.search(r"http://\S+", line)))
+            yield address, lambda: psutil.Process(server.pid).memory_info().rss / 1e6
+        finally:
+            server.terminate()
+
 
 @contextmanager
 def _served(inputs: Inputs) -> Iterator[tuple[list[Record], httpx.Client, Callable[[], float]]]:
     """Serve a model of `fast`. Yield its rows, a client, and a gauge of the server's megabytes."""
     records = draw_toy_set(inputs.scratch / "images", per_pair=6)
     pairsight.train([(r.path, *r.pair) for r in records], inputs.scratch / "run", "fast", epochs=1)
-    command = [sys.executable, "-m", "pairsight", "serve", inputs.scratch / "run", "--port", "0"]
-    environment = psutil.Process().environ() | {"PAIRSIGHT_QUIET": "0"}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as server:
-        try:
-            address = next(m[0] for line in server.stderr if (m := re.search(r"http://\S+", line)))
-            with httpx.Client(base_url=address, trust_env=False, timeout=120) as client:
-                yield records, client, lambda: psutil.Process(server.pid).memory_info().rss / 1e6
-        finally:
-            server.terminate()
+    with (
+        _server(inputs.scratch / "run") as (address, megabytes),
+        httpx.Client(base_url=address, trust_env=False, timeout=120) as client,
+    ):
+        yield records, client, megabytes
+
+
+def _as_request(path: str) -> bytes:
+    """Return all the bytes of a request that sends a photo as a form's file."""
+    form = httpx.Request(
+        "POST", "http://127.0.0.1/predict", files={"file": Path(path).read_bytes()}
+    )
+    headers = b"".join(b"%b: %b\r\n" % header for header in form.headers.raw)
+    return b"POST /predict HTTP/1.1\r\n" + headers + b"\r\n" + form.read()
+
+
+async def _send_all(address: str, requests: Sequence[bytes]) -> Counter[int]:
+    """Count the replies' statuses. An HTTP library would take a share of the server's cores."""
+    url, unsent, statuses = httpx.URL(address), iter(requests), Counter[int]()
+
+    async def client() -> None:
+        reader, writer = await asyncio.open_connection(url.host, url.port)
+        for request in unsent:
+            writer.write(request)
+            head = await reader.readuntil(b"\r\n\r\n")
+            await reader.readexactly(int(head.lower().split(b"content-length:")[1].split()[0]))
+            statuses[int(head.split()[1])] += 1
+        writer.close()
+
+    await asyncio.gather(*(client() for _ in range(CLIENTS)))
+    return statuses
+
+
+def load(inputs: Inputs) -> Iterator[str]:
+    """Have 20 clients send small JPEGs one by one, in rounds that alternate with `predict`."""
+    rows = []
+    for record in draw_toy_set(inputs.scratch / "images", per_pair=6):
+        path = str(Path(record.path).with_suffix(".jpg"))
+        Image.open(record.path).resize((136, 102)).save(path, quality=90)  # UT-Zappos's size.
+        rows.append((path, *record.pair))
+    run = inputs.scratch / "run"
+    model = pairsight.train(rows, run, inputs.recipe, epochs=1, settings=inputs.settings)
+    paths = [rows[number % len(rows)][0] for number in range(PHOTOS_A_ROUND)]
+    requests = [_as_request(path) for path in paths]
+    direct, served, memory = [], [], []
+    with _server(run) as (address, megabytes):
+        model.predict(paths[: 2 * CLIENTS], cache=False)
+        statuses = asyncio.run(_send_all(address, requests[: 2 * CLIENTS]))
+        for _ in range(LOAD_ROUNDS):
+            direct.append(len(paths) / seconds(lambda: model.predict(paths, cache=False)))
+            start = time.perf_counter()
+            replies = asyncio.run(_send_all(address, requests))
+            served.append(replies[200] / (time.perf_counter() - start))
+            statuses += replies
+            memory.append(megabytes())
+    ratios = [ours / theirs for ours, theirs in zip(served, direct, strict=True)]
+    rates = f"served {statistics.median(served):.1f}, `predict` {statistics.median(direct):.1f}"
+    yield f"photos a second: {rates}; each round's ratio {[round(r, 2) for r in ratios]}"
+    yield f"served over `predict` {against(statistics.median(ratios), least=0.8)}"
+    yield f"of {statuses.total()} requests, refused {against(statuses[503], most=0)}"
+    yield f"failed otherwise {against(statuses.total() - statuses[200] - statuses[503], most=0)}"
+    yield f"MB after each round {[round(m) for m in memory]}"
+    yield f"last over first {against(memory[-1] / memory[0], most=1.05)}"
 
 
 def mixed_clients(inputs: Inputs) -> Iterator[str]:
