@@ -28,6 +28,7 @@ BENCHMARKS = {
     "prompt-memory": "prompts:gradient_memory",
     "full-size-step": "prompts:full_size_step",
     "server": "serving:mixed_clients",
+    "server-load": "serving:load",
     "server-options": "serving:request_options",
     "kills": "training:kills",
     "resplits": "resplits:margins",
@@ -59,7 +60,7 @@ def main() -> None:
     parser.add_argument("--ut-zappos", type=Path, help="the benchmark's folder")
     parser.add_argument("--cgqa-pairs", type=Path, help="C-GQA's pairs, one a line, seen first")
     parser.add_argument("--table", type=Path, help="labelled photos, with a split column")
-    parser.add_argument("--recipe", default="default", help="for the benchmarks of trust")
+    parser.add_argument("--recipe", default="default", help="for trust, and server-load")
     parser.add_argument("--set", action="append", default=[], help="KEY=VALUE, likewise")
     parser.add_argument("--other-photos", type=Path, action="append", default=[], help="a folder")
     options = parser.parse_args()
