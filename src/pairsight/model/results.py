@@ -1,6 +1,6 @@
 """What a prediction says of one image."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -35,7 +35,7 @@ class Choice:
 
     def to_dict(self) -> dict[str, Any]:
         """Return it as JSON holds it."""
-        return {key: value for key, value in asdict(self).items() if value is not None}
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
 def cell_choices(choices: tuple[Choice, ...]) -> list[Choice]:
@@ -97,7 +97,7 @@ class ImageResult:
             return {"image": self.image, "error": self.error}
         return {
             "image": self.image,
-            "predictions": list(map(asdict, self.predictions)),
+            "predictions": [vars(prediction).copy() for prediction in self.predictions],
             "unsure": bool(self.unsure),
             "object": self.object and self.object.to_dict(),
             "attributes": {k: [c.to_dict() for c in own] for k, own in self.attributes.items()},
