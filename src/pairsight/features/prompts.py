@@ -27,9 +27,11 @@ def _digest(text: str) -> bytes:
 class PromptCache:
     """Loads the text tower only for prompts that it has not met."""
 
-    def __init__(self, weights: Weights, width: int) -> None:
-        self._weights = weights
+    def __init__(self, weights: Weights, width: int, bf16: bool = False) -> None:
+        """`bf16` is for a processor where that is native."""
+        self._weights, self._bf16 = weights, bf16
         key = {"weights": weights.fingerprint, "config": weights.config, "tap": "prompts"}
+        key |= {"engine": "bf16"} if bf16 else {}
         # A row ends with the logit's scale and bias, which would otherwise need the tower too.
         self._store = FeatureStore(weights.name, key, (width + 2,), "float32")
 
@@ -47,9 +49,10 @@ class PromptCache:
             with torch.random.fork_rng(devices=[]):
                 tower = TextTower(self._weights, TextSettings()).to(device)
             logit = torch.tensor([tower.encoder.logit_scale, tower.encoder.logit_bias])
-            with progress("Prompts", len(missing)) as advance:
+            halving = torch.autocast("cpu", torch.bfloat16, enabled=self._bf16)
+            with progress("Prompts", len(missing)) as advance, halving:
                 for block in chunks(missing, _PER_PASS):
-                    vectors = normalize(tower.encode_texts(block), dim=1).cpu()
+                    vectors = normalize(tower.encode_texts(block).float(), dim=1).cpu()
                     rows = torch.cat([vectors, logit.expand(len(block), -1)], 1)
                     self._store.append([_digest(prompt) for prompt in block], rows.numpy())
                     advance(len(block))

@@ -5,12 +5,14 @@ from dataclasses import replace
 from pairsight.features.prompts import PromptCache
 from pairsight.model.network import Network
 
-_OPERATIONS_PER_PROMPT = 11e9
-"""SigLIP's base size, which is dearer than CLIP's towers."""
+_TOKENS = 64
+"""SigLIP pads every prompt to this, and its text tower is the size of its image tower."""
+_BF16_GAIN = 3.0
 
 
 def _cache(network: Network) -> PromptCache:
-    return PromptCache(network.tower.weights, network.tower.own_width)
+    tower = network.tower
+    return PromptCache(tower.weights, tower.own_width, bf16=tower.engine == "bf16")
 
 
 def _all_prompts(network: Network) -> list[str]:
@@ -18,9 +20,12 @@ def _all_prompts(network: Network) -> list[str]:
 
 
 def reading_work(network: Network) -> float:
-    """Estimate the operations for the prompts that are not cached."""
-    prompts = _all_prompts(network)
-    return _OPERATIONS_PER_PROMPT * len(_cache(network).missing(prompts)) if prompts else 0.0
+    """Estimate the float32 operations that the prompts that are not cached are worth."""
+    if not (prompts := _all_prompts(network)):
+        return 0.0
+    weights = sum(p.numel() for b in network.tower.encoder.blocks() for p in b.parameters())
+    work = 2 * weights * _TOKENS * len(_cache(network).missing(prompts))
+    return work / _BF16_GAIN if network.tower.engine == "bf16" else work
 
 
 def show_prompts(network: Network) -> None:
