@@ -36,7 +36,8 @@ def _holds_scores(path: Path) -> bool:
     arrays = ("scores", "labels", "seen", "candidates", "pairs")
     try:
         with zipfile.ZipFile(path) as archive:
-            return set(archive.namelist()) == {f"{name}.npy" for name in arrays}
+            # Release 0.1 saved no names of images.
+            return set(archive.namelist()) - {"images.npy"} == {f"{name}.npy" for name in arrays}
     except zipfile.BadZipFile:
         return False
 
@@ -55,7 +56,7 @@ RESULTS = {
     for suffix, pattern in {
         ".md": rb"## [^\n]*\n\n\|[^\n]*\| Seeds \| Time a run \|\n",
         ".tex": rb"\\begin\{table\}\n.* & Seeds & Time a run \\\\\n",
-        ".csv": rb"row,seeds,[^\r]*,failure\r\n",
+        ".csv": rb"row,seeds,[^\r]*,failure(,[\w.]+\.seed\d+)*\r\n",
         # A sweep's plot: 1050 x 540 pixels, by Matplotlib.
         ".png": rb"\x89PNG.{8}IHDR\0\0\x04\x1a\0\0\x02\x1c.{,64}Matplotlib",
     }.items()
