@@ -158,7 +158,13 @@ class StreamingEvaluator:
 
 
 def evaluate_scores(
-    scores: Any, labels: Any, seen: Any, candidates: Any = None, top_k: int = 1, pairs: Any = None
+    scores: Any,
+    labels: Any,
+    seen: Any,
+    candidates: Any = None,
+    top_k: int = 1,
+    pairs: Any = None,
+    images: Any = None,
 ) -> Metrics:
     """Evaluate by the standard protocol, with the exact curve beside it.
 
@@ -171,11 +177,14 @@ def evaluate_scores(
         top_k: An image is right when its pair is among this many best.
         pairs: The (attribute, object) of each column, as numbers or names. This adds the
             attribute and object accuracies of the predicted pair, with no bias.
+        images: (B,) names, on which no figure depends. A saved file's arrays include them.
 
     >>> scores = [[0.9, 0.1], [0.6, 0.4]]
     >>> evaluate_scores(scores, labels=[0, 1], seen=[True, False]).best_unseen
     100.0
     """
     evaluator = StreamingEvaluator(labels, seen, candidates, top_k, pairs)
+    if images is not None and len(images) != len(labels):
+        raise InputError(f"`images` must hold a name for each of the {len(labels)} labels.")
     evaluator.update(scores)
     return evaluator.result()

@@ -235,4 +235,5 @@ class Assessment:
         """Write an .npz file whose arrays are the arguments of `evaluate_scores`."""
         own = [self.run.folder.path / name for name in OWN_FILES]
         check_output(path, SCORES, [self.data.source, *own])
-        write_scores(path, self.predictor, self.images, self.labels)
+        names = [record.path for record in self.data.records]
+        write_scores(path, self.predictor, self.images, self.labels, names)

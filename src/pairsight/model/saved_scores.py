@@ -13,7 +13,9 @@ from pairsight.model.predictor import Predictor
 MAX_SAVED_SCORES = 500_000_000
 
 
-def write_scores(path: Path, predictor: Predictor, images: Embeddings, labels: Indices) -> None:
+def write_scores(
+    path: Path, predictor: Predictor, images: Embeddings, labels: Indices, names: list[str]
+) -> None:
     """Write an .npz file whose arrays are the arguments of `evaluate_scores`."""
     vocabulary, pairs = predictor.network.vocabulary, predictor.bank.pairs
     if len(labels) * len(pairs) > MAX_SAVED_SCORES:
@@ -32,4 +34,5 @@ def write_scores(path: Path, predictor: Predictor, images: Embeddings, labels: I
             seen=vocabulary.is_seen(pairs),
             candidates=predictor.allowed,
             pairs=np.array([vocabulary.names(pair) for pair in pairs]),
+            images=np.array(names, dtype=str),
         )
