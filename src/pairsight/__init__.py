@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pairsight.curation.comparing import compare
     from pairsight.curation.reviewing.sitting import review
     from pairsight.curation.suggesting import suggest
+    from pairsight.metrics.score_files import score
     from pairsight.model.model import Model, load
     from pairsight.training.extending import extend
     from pairsight.training.run import train
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "metrics",
     "review",
+    "score",
     "suggest",
     "train",
     "zero_shot",
@@ -43,6 +45,7 @@ _HOMES = {
     "suggest": "curation.suggesting",
     "extend": "training.extending",
     "load": "model.model",
+    "score": "metrics.score_files",
     "train": "training.run",
     "zero_shot": "training.zero_shot",
 }

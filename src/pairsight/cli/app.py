@@ -34,7 +34,7 @@ app = typer.Typer(
 for command in (
     *(demo.demo, train.train, evaluate.evaluate, predict.predict, train.zero_shot, train.extend),
     *(search.search, search.embed, curate.audit, curate.suggest, review.review),
-    compare.compare,
+    *(compare.compare, evaluate.score),
     *(deploy.report, deploy.serve, deploy.export, housekeeping.recipes, reproduce.reproduce),
 ):
     app.command()(command)

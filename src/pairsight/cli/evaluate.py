@@ -1,9 +1,9 @@
-"""The `evaluate` command."""
+"""The `evaluate` and `score` commands."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
 from pairsight.cli import data_options, options
 from pairsight.cli.output import percent, print_json, print_table
@@ -11,8 +11,11 @@ from pairsight.core.console import say
 from pairsight.core.outputs import SCORES, check_output
 
 if TYPE_CHECKING:
+    from pairsight.metrics.score_files import FileMetrics
     from pairsight.model.assessment import Evaluation
 
+_TopK = Annotated[int, Option(min=1, help="Count an image right within this many pairs.")]
+_Intervals = Annotated[bool, Option(help="Add 95% bootstrap intervals over pairs.")]
 _FIGURES = {
     "auc": "AUC",
     "best_seen": "Best seen",
@@ -42,15 +45,25 @@ def _print_accuracy(result: "Evaluation") -> None:
     print()
 
 
-def _print_pairs(result: "Evaluation") -> None:
-    print(
-        f"{result.split}, {result.world} world, top-{result.top_k}: {result.seen_images:,} seen "
-        f"and {result.unseen_images:,} unseen images among {result.candidates:,} pairs. In percent:"
+def _scope(result: "Evaluation | FileMetrics") -> str:
+    return (
+        f"top-{result.top_k}: {result.seen_images:,} seen and {result.unseen_images:,} unseen "
+        f"images among {result.candidates:,} pairs. In percent:"
     )
+
+
+def _figure_rows(result: "Evaluation | FileMetrics") -> list[tuple[str, str, str]]:
     spans = {name: f"{low:.1f} to {high:.1f}" for name, (low, high) in result.intervals.items()}
-    rows = [
-        (t, percent(getattr(result, k)).rjust(5), spans.get(k, "")) for k, t in _FIGURES.items()
+    return [
+        (title, percent(getattr(result, name)).rjust(5), spans.get(name, ""))
+        for name, title in _FIGURES.items()
+        if hasattr(result, name)
     ]
+
+
+def _print_pairs(result: "Evaluation") -> None:
+    print(f"{result.split}, {result.world} world, {_scope(result)}")
+    rows = _figure_rows(result)
     rows += [
         (f"Accuracy: {name}", percent(own["accuracy"]).rjust(5), f"{own['images']:,} images")
         for name, own in result.groups.items()
@@ -83,9 +96,9 @@ def evaluate(
             "open for new photos, and closed for the run's own or a benchmark."
         ),
     ] = None,
-    top_k: Annotated[int, Option(min=1, help="Count an image right within this many pairs.")] = 1,
+    top_k: _TopK = 1,
     as_json: options.Json = False,
-    intervals: Annotated[bool, Option(help="Add 95% bootstrap intervals over pairs.")] = False,
+    intervals: _Intervals = False,
     save_scores: Annotated[
         Path | None, Option(metavar="FILE", help="Write the scores as an .npz file.")
     ] = None,
@@ -121,3 +134,29 @@ def evaluate(
     _print_fields(result)
     if world == "closed" and result.images:
         say("`predict` chooses among all pairs. For its accuracy, pass --world open.")
+
+
+def score(
+    file: Annotated[
+        Path,
+        Argument(
+            metavar="FILE",
+            help="An .npz file with scores (images x pairs), labels (true columns) and seen (a "
+            "mask over columns), and optionally candidates, pairs and images.",
+        ),
+    ],
+    top_k: _TopK = 1,
+    as_json: options.Json = False,
+    intervals: _Intervals = False,
+) -> None:
+    """Measure saved scores, from `evaluate --save-scores` or from any other code."""
+    from pairsight.metrics import score_files
+
+    result = score_files.score(file, top_k, intervals)
+    for note in result.notes:
+        say(note)
+    if as_json:
+        print_json(result.to_dict())
+        return
+    print(f"At {_scope(result)}")
+    print_table(("", "", ""), _figure_rows(result))
