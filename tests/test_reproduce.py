@@ -78,6 +78,16 @@ def test_the_estimate_follows_each_run_and_drops_failed_rows(
     assert last == "2 of 2 runs are finished."
 
 
+@pytest.mark.parametrize("changes", [{}, {"epochs": 3}])
+def test_a_tracker_leaves_finished_runs_in_use(changes, tmp_path):
+    (tmp_path / "bare.toml").write_text('method.name = "linear"')
+    plain, tracked = (
+        tables._jobs(str(tmp_path / "bare.toml"), changes | more, 1, "", tmp_path)[0]
+        for more in ({}, {"tracker": "wandb"})
+    )
+    assert (tracked.folder.path, tracked.recipe.training.tracker) == (plain.folder.path, "wandb")
+
+
 def test_a_row_takes_the_first_published_table_that_has_it(untrained):
     rows = """figures = ["auc"]
     rows = [

@@ -77,8 +77,11 @@ def _jobs(recipe: str, overrides: Overrides, seeds: int, data_key: str, out: Pat
     scoring = {key: value for key, value in overrides.items() if key in names}
     trained = load_recipe(recipe, {k: v for k, v in overrides.items() if k not in names})
     # Leaving defaults out keeps a release's new settings from orphaning finished runs.
-    ignored = {"description", "origin", "seed"}
+    ignored: dict[str, Any] = dict.fromkeys(["description", "origin", "seed"], True)
+    ignored["training"] = {"tracker"}
     identity = trained.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
+    if not identity.get("training"):  # As it is when the tracker is not set either.
+        identity.pop("training", None)
     identity["method"] = trained.method_settings.model_dump(mode="json", exclude_defaults=True)
     identity["method"]["name"] = trained.method["name"]
     if code := code_digest(trained.method["name"]):

@@ -15,6 +15,7 @@ from pairsight.methods.interface import Method
 from pairsight.methods.registry import find_method
 
 World = Literal["closed", "open"]
+TrackerName = Literal["none", "wandb", "mlflow"]
 
 
 class TrainingSettings(Settings):
@@ -50,6 +51,8 @@ class TrainingSettings(Settings):
     precision: Precision = "auto"
     compile: Annotated[bool, Fact.FREE_ON_RESUME] = False
     tensorboard: Annotated[bool, Fact.FREE_ON_RESUME] = False
+    tracker: Annotated[TrackerName, Fact.FREE_ON_RESUME, Fact.NEEDS_ITS_TABLE] = "none"
+    """Log the recipe and each epoch to Weights & Biases or MLflow."""
     checkpoint_seconds: Annotated[float, Fact.FREE_ON_RESUME] = Field(default=60.0, ge=0)
 
     @field_validator("folds")

@@ -209,8 +209,11 @@ class Trainer:
             return True
         return epoch >= epochs
 
-    def fit(self, epochs: int) -> None:
-        """Train until `epochs` are done, which may be fewer than the schedule spans."""
+    def fit(self, epochs: int, log: Callable[[list[dict[str, Any]]], None] | None = None) -> None:
+        """Train until `epochs` are done, which may be fewer than the schedule spans.
+
+        `log` is given the history after each epoch.
+        """
         self._clock = time.monotonic()  # Reading prompts is no guide to the epochs' time.
         with stop_requests() as stop:
             while self.optimiser is not None and not self._is_done(epochs):
@@ -225,6 +228,8 @@ class Trainer:
                         f"the scores after epoch {self.position.epoch + 1} were not finite"
                     )
                     break
+                if log is not None:
+                    log(self.position.history)
                 self._pause_point(stop.is_set())
         if self.best:
             if not self.diverged and self.position.selection.best_epoch < self.position.epoch:
