@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ from pairsight.training.label_forms import require_label_forms, require_labels
 from pairsight.training.run_data import run_data
 from pairsight.training.settling import settle
 from pairsight.training.stages import FIRST, Stages
+from pairsight.training.trackers import require_tracker
 
 
 def _with_training(recipe: Recipe, **changes: object) -> Recipe:
@@ -53,6 +55,7 @@ def _execute(
     earlier: files.Manifest | None,
     models: PretrainedModels,
     workers: Workers,
+    out: Path,
 ) -> None:
     started = time.monotonic()
     data = run_data(source, recipe, folder, earlier)
@@ -91,24 +94,26 @@ def _execute(
     if earlier is not None:
         ownership.require_same_weights(folder, earlier, manifest)
         manifest = earlier.model_copy(update={"data_source": data.source, "made_split": made_split})
-    workers.collect(None)
-    if workers.is_main:
-        folder.write_images(data) if earlier else run.begin(manifest)
-    if earlier is None and "auto" in (recipe.backbone.area, recipe.backbone.tune):
-        seconds = expected_seconds(run.network, data, settled.training, workers)
-        say(f"This should take about {duration(max(seconds, 5))}.")
-    if checkpoint is None or checkpoint.position.stage == FIRST:
-        run.first_model(manifest, checkpoint)
-    if settled.training.refit:
-        run.refit(manifest, checkpoint)
-    run.estimate(manifest)
-    if workers.is_main:
-        manifest.status = "finished"
-        manifest.seconds = (
-            time.monotonic() - started + (checkpoint.position.seconds if checkpoint else 0)
-        )
-        folder.write_manifest(manifest)
-        (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
+    with run.tracker.started(out, workers.is_main):
+        workers.collect(None)
+        if workers.is_main:
+            folder.write_images(data) if earlier else run.begin(manifest)
+        if earlier is None and "auto" in (recipe.backbone.area, recipe.backbone.tune):
+            seconds = expected_seconds(run.network, data, settled.training, workers)
+            say(f"This should take about {duration(max(seconds, 5))}.")
+        if checkpoint is None or checkpoint.position.stage == FIRST:
+            run.first_model(manifest, checkpoint)
+        if settled.training.refit:
+            run.refit(manifest, checkpoint)
+        run.estimate(manifest)
+        if workers.is_main:
+            manifest.status = "finished"
+            manifest.seconds = (
+                time.monotonic() - started + (checkpoint.position.seconds if checkpoint else 0)
+            )
+            folder.write_manifest(manifest)
+            (folder.path / files.CHECKPOINT).unlink(missing_ok=True)
+            run.tracker.log_result(folder, manifest)
 
 
 def _write_run(
@@ -135,7 +140,7 @@ def _write_run(
             ) from error
     try:
         with torch.random.fork_rng(devices=[]):
-            _execute(source, recipe, place, earlier, models, workers)
+            _execute(source, recipe, place, earlier, models, workers, folder.path)
     except DivergedError as error:
         if workers.is_main:
             ownership.abandon(folder, place)
@@ -196,6 +201,7 @@ def train(
     require_label_forms(resolved)
     if resolved.training.tensorboard:
         import_extra("tensorboard", "tensorboard")
+    require_tracker(resolved.training.tracker)
     workers = Workers(resolved.training.device, resolved.training.precision, join=True)
     models = PretrainedModels()
     with ownership.sole_writer(folder) if workers.is_main else nullcontext():

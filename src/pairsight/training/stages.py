@@ -30,6 +30,7 @@ from pairsight.training.loop import Trainer
 from pairsight.training.mixing import fit_mix
 from pairsight.training.operating_point import measure_feasibility, store_operating_point
 from pairsight.training.selection import describe_score
+from pairsight.training.trackers import Tracker
 from pairsight.training.validation import Validation
 
 FIRST, REFIT = "first", "refit"
@@ -70,6 +71,7 @@ class Stages:
         """`recipe` is settled."""
         self.recipe, self.models, self.data = recipe, models, data
         self.folder, self.workers = folder, workers
+        self.tracker = Tracker(recipe)
         self.sketches = known_sketches(data.records)
         self.rows = Rows.of(data, self.sketches)
         vocabularies = data.vocabularies()
@@ -118,7 +120,7 @@ class Stages:
         network, settings, places = self.network, self.recipe.training, self.rows.places("train")
         validation = Validation(network, self.data, settings.select_on, self.workers)
         trainer = self._trainer(FIRST, network, places, checkpoint, validation)
-        trainer.fit(settings.epochs)
+        trainer.fit(settings.epochs, self.tracker.log_epochs)
         manifest.best_epoch = trainer.position.selection.best_epoch
         preparation.show_survey(network, trainer.runner.images, self.workers)
         banks, images = validation.embed_columns()
