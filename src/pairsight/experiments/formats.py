@@ -2,15 +2,15 @@
 
 import csv
 import io
-import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pairsight.core.console import duration
+from pairsight.core.console import duration, say
 from pairsight.core.files import replacing, write_text
 from pairsight.core.outputs import RESULTS, check_output
 from pairsight.data.tables import inert
+from pairsight.experiments.escaping import beyond_latex, latex_text, markdown_text
 from pairsight.experiments.grid import Grid
 from pairsight.experiments.reproduce import RowResult, TableResult
 
@@ -25,13 +25,8 @@ _TITLES = {
     "attribute_accuracy": "attribute",
     "object_accuracy": "object",
 }
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-}
-_LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"} | {"<": "$<$", ">": "$>$"}
+# In disentangled spaces, a probe reads little of the other factor. A bias has no best.
+_BEST = {"attribute_from_object": min, "object_from_attribute": min, "best_hm_bias": None}
 
 
 def _keys(table: TableResult) -> list[str]:
@@ -42,27 +37,41 @@ def _spread(values: list[float]) -> float | None:
     return statistics.stdev(values) if len(values) > 1 else None
 
 
-def _cell(row: RowResult, key: str) -> str:
+def _cell(row: RowResult, key: str, show: Callable[[str], str]) -> str:
     values = row.values(key)
     text = f"{statistics.mean(values):.1f}" if values else "-"
     if (spread := _spread(values)) is not None:
         text += f" ± {spread:.1f}"
-    return text + (f" (paper {row.published[key]})" if key in row.published else "")
+    return show(text) + (f" (paper {row.published[key]})" if key in row.published else "")
 
 
-def _cells(table: TableResult) -> list[list[str]]:
+def _best_rows(table: TableResult, key: str) -> list[int]:
+    """Return the rows whose mean, as printed, is the best of two or more that we measured."""
+    means = {
+        number: round(statistics.mean(values), 1)
+        for number, row in enumerate(table.rows)
+        if (values := row.values(key))
+    }
+    if len(means) < 2 or (best := _BEST.get(key.partition(".")[2], max)) is None:
+        return []
+    return [number for number, mean in means.items() if mean == best(means.values())]
+
+
+def _cells(
+    table: TableResult, plain: Callable[[str], str], bold: Callable[[str], str]
+) -> list[list[str]]:
     def title(key: str) -> str:
         world, figure = key.split(".")
         name = _TITLES.get(figure, figure.replace("_", " "))
         name = f"{world} {name}" if len(table.grid.worlds) > 1 else name
         return name[0].upper() + name[1:]
 
+    best = {key: _best_rows(table, key) for key in _keys(table)}
     rows = [["", *map(title, _keys(table)), "Seeds", "Time a run"]]
-    for row in table.rows:
+    for number, row in enumerate(table.rows):
         time = duration(statistics.mean(row.values("seconds"))) if row.seeds else "-"
-        rows.append(
-            [row.label, *(_cell(row, key) for key in _keys(table)), str(len(row.seeds)), time]
-        )
+        figures = (_cell(row, key, bold if number in best[key] else plain) for key in _keys(table))
+        rows.append([plain(row.label), *figures, str(len(row.seeds)), time])
     return rows
 
 
@@ -75,27 +84,37 @@ def _notes(table: TableResult) -> list[str]:
 
 def markdown(table: TableResult) -> str:
     """Return the table with its title and notes."""
-
-    def plain(text: str) -> str:
-        return re.sub(r"([|<\[\\])", r"\\\1", " ".join(text.split()))
-
-    header, *body = _cells(table)
-    lines = [f"| {' | '.join(map(plain, row))} |" for row in (header, ["---"] * len(header), *body)]
-    notes = " ".join(map(plain, _notes(table)))
-    return "\n".join([f"## {plain(table.grid.title)}", "", *lines, "", notes, ""])
+    header, *body = _cells(table, markdown_text, markdown_text)
+    lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body)]
+    notes = markdown_text(" ".join(_notes(table)))
+    return "\n".join([f"## {markdown_text(table.grid.title)}", "", *lines, "", notes, ""])
 
 
 def _latex(table: TableResult) -> str:
-    def plain(text: str) -> str:
-        return " ".join(text.split()).translate(str.maketrans(_LATEX))
-
-    cells = _cells(table)
-    header, *body = (" & ".join(map(plain, row)) + r" \\" for row in cells)
-    caption = plain(" ".join([table.grid.title + ".", *_notes(table)]))
-    columns = "l" + "r" * (len(cells[0]) - 1)
-    opening = [r"\begin{table}", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{columns}}}"]
-    rules = [r"\hline", header, r"\hline", *body, r"\hline"]
-    return "\n".join([*opening, *rules, r"\end{tabular}", r"\end{table}", ""])
+    cells = _cells(table, latex_text, lambda text: rf"\textbf{{{latex_text(text)}}}")
+    header, *body = (" & ".join(row) + r" \\" for row in cells)
+    notes = _notes(table)
+    if any(_best_rows(table, key) for key in _keys(table)):
+        notes.insert(2, "Bold is the best of our own means in its column.")
+    texts = [table.grid.title, *(row.label for row in table.rows), *notes]
+    if lacking := beyond_latex(" ".join(texts)):
+        say(
+            f"{table.name}.tex: plain pdflatex cannot print {' '.join(lacking[:20])}, so each is "
+            f"written as its number, like [U+{ord(lacking[0]):04X}]. Reword them, or edit the file."
+        )
+    lines = [
+        r"\begin{table}",
+        r"% Needs \usepackage{booktabs}.",
+        r"\centering",
+        rf"\caption{{{latex_text(table.grid.title)}.}}",
+        rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}",
+        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}",
+        # A caption is first set on one line, and long notes would pass TeX's greatest width.
+        rf"\par\smallskip{{\footnotesize\raggedright {latex_text(' '.join(notes))}\par}}",
+        r"\end{table}",
+    ]
+    return "\n".join([*lines, ""])
 
 
 def _csv(table: TableResult) -> str:
@@ -103,14 +122,18 @@ def _csv(table: TableResult) -> str:
     writer = csv.writer(text)
     keys = [*_keys(table), "seconds"]
     parts = [f"{key}.{part}" for key in keys for part in ("mean", "std", "paper")]
-    writer.writerow(["row", "seeds", *parts, "failure"])
+    seeds = range(max((len(row.seeds) for row in table.rows), default=0))
+    by_seed = [(key, seed) for key in keys for seed in seeds]
+    writer.writerow(["row", "seeds", *parts, "failure", *(f"{k}.seed{n}" for k, n in by_seed)])
     for row in table.rows:
         numbers: list[float | None] = []
         for key in keys:
             values = row.values(key)
             numbers += [statistics.mean(values) if values else None, _spread(values)]
             numbers.append(row.published.get(key))
-        writer.writerow([inert(row.label), len(row.seeds), *numbers, inert(row.failure or "")])
+        own = [row.seeds[n].get(key) if n < len(row.seeds) else None for key, n in by_seed]
+        failure = inert(row.failure or "")
+        writer.writerow([inert(row.label), len(row.seeds), *numbers, failure, *own])
     return text.getvalue()
 
 
