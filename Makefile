@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/pairsight demo
 
-test: .venv/.installed-dev .venv/.browser
+test: .venv/.installed-dev .venv/.browser .venv/.latex
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -29,4 +29,12 @@ $(BIN)/python:
 	command -v chromium || command -v chromium-browser || command -v google-chrome \
 		|| { [ "$$(id -u)" = 0 ] && apt-get update && apt-get install --yes chromium; } \
 		|| $(BIN)/playwright install chromium
+	touch $@
+
+# One test compiles a table. Without TeX it is skipped, except where CI is set.
+.venv/.latex: | .venv/.installed-dev
+	{ command -v pdflatex && kpsewhich booktabs.sty; } \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update && apt-get install --yes \
+			--no-install-recommends texlive-latex-base texlive-latex-recommended; } \
+		|| { echo "No pdflatex with booktabs, so no table can be compiled."; [ -z "$$CI" ]; }
 	touch $@
