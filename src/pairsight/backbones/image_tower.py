@@ -45,6 +45,7 @@ class ImageTower(nn.Module):
         settings: BackboneSettings,
         tokens: bool = False,
         stops: bool = False,
+        lower_blocks: int = 0,
     ) -> None:
         """With `stops`, the tower ends below its tuned blocks, and gives their input as tokens."""
         super().__init__()
@@ -67,6 +68,9 @@ class ImageTower(nn.Module):
 
         self.pooling = Pooling(self.encoder, settings)
         self.depth, self.summarised = self.pooling.depth, self.pooling.blocks
+        shares = (k / (lower_blocks + 1) for k in range(1, lower_blocks + 1))
+        self.lower_taps = [f"hidden{max(round(share * self.depth), 1)}" for share in shares]
+        """The blocks whose tokens are stacked in place of the last block's."""
         self.patches = 0 if settings.patches == "auto" else settings.patches
         if self.patches and not self.encoder.takes_any_patches:
             raise InputError(
@@ -167,9 +171,10 @@ class ImageTower(nn.Module):
         if not self.frozen_depth:
             return []
         taps = self._frozen_summaries + ([self.pooling.colours] if self.pooling.colours else [])
-        if self.frozen_depth < self.depth or self.gives_tokens:
+        if self.frozen_depth < self.depth or (self.gives_tokens and not self.lower_taps):
             taps.append(f"hidden{self.frozen_depth}")
-        return taps
+        frozen = (f"hidden{number}" for number in range(1, self.frozen_depth + 1))
+        return taps + [tap for tap in frozen if tap in self.lower_taps and tap not in taps]
 
     def _stem(self, pixels: Tensor) -> Tensor:
         # Permuting (B, H, W, 3) gives channels-last memory without a copy.
@@ -197,9 +202,10 @@ class ImageTower(nn.Module):
 
     def _as_cached(self, pixels: Tensor, plainly: bool) -> dict[str, Tensor]:
         """Compute the taps at the precision at which training read them."""
-        taps, hidden = self.frozen(pixels, self.taps, plainly), f"hidden{self.frozen_depth}"
-        if hidden in taps and self.settings.augmentation == "none":
-            taps[hidden] = taps[hidden].float().clamp(-HALF_MAX, HALF_MAX).half()
+        taps = self.frozen(pixels, self.taps, plainly)
+        for tap, value in taps.items():
+            if tap.startswith("hidden") and self.settings.augmentation == "none":
+                taps[tap] = value.float().clamp(-HALF_MAX, HALF_MAX).half()
         return taps
 
     def _drop_tokens(self, hidden: Tensor) -> Tensor:
@@ -234,6 +240,8 @@ class ImageTower(nn.Module):
                 else:
                     hidden = self._run_tuned(block, hidden, halved)
                 parts += [pool(hidden) for pool in self.pooling.joined(number).values()]
+                if f"hidden{number}" in self.lower_taps:
+                    inputs = inputs | {f"hidden{number}": hidden}
         if colours := self.pooling.colours:
             bins = self.settings.colour_bins
             cached = colours in inputs
@@ -241,6 +249,9 @@ class ImageTower(nn.Module):
         pooled = (torch.cat(parts, 1) if len(parts) > 1 else parts[0]).float()
         if self.settings.standardise:
             pooled = (pooled - self.feature_mean) / self.feature_std
+        if self.lower_taps:
+            lower = [self.encoder.tokens(inputs[tap].float()) for tap in self.lower_taps]
+            return ImageFeatures(pooled, torch.stack(lower, 1).float())
         if self.gives_tokens and hidden is not None:
             return ImageFeatures(pooled, self.encoder.tokens(hidden.float()).float())
         return ImageFeatures(pooled)
