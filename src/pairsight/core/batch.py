@@ -12,7 +12,7 @@ class ImageFeatures:
     pooled: Tensor
     """(B, D)."""
     tokens: Tensor | None = None
-    """(B, N, D) from the last block, for methods that ask for them."""
+    """(B, N, D) from the last block, for methods that ask for them, or (B, K, N, D) from K."""
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ class Needs:
     """That the preview holds every training image, not a sample."""
     partner_gradients: bool = True
     """That the losses' gradients reach the image tower through the partners too."""
+    lower_blocks: int = 0
+    """With `tokens`: not the last block's, but those of K blocks evenly spaced below it."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,15 @@ class JointSpace:
 
 
 @dataclass(frozen=True)
+class PatchGrid:
+    """How a transformer's tokens lie: any class and register tokens, then patches, row by row."""
+
+    class_tokens: int
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
 class Context:
     """What a method is built from. It holds no image or label of the held-out data."""
 
@@ -97,6 +108,8 @@ class Context:
     """Given whenever the backbone is a dual encoder."""
     is_one_pair: bool = True
     """Whether every image has exactly one pair, so that the AUC judges the run."""
+    patch_grid: PatchGrid | None = None
+    """For a method that needs tokens, if the backbone is a transformer that keeps every patch."""
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -114,6 +127,16 @@ class Context:
         if self.joint_space is None:
             raise InputError(_NOT_A_DUAL_ENCODER)
         return self.joint_space
+
+    def require_patch_grid(self) -> PatchGrid:
+        """Return `patch_grid`, for a method that cannot work without it."""
+        if self.patch_grid is None:
+            raise InputError(
+                "This method needs all the patches of a Vision Transformer. Give --backbone one, "
+                "such as facebook/dinov2-small, with backbone.patches=0 and "
+                "backbone.token_fraction=1."
+            )
+        return self.patch_grid
 
 
 class Method(nn.Module):

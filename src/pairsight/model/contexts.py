@@ -8,9 +8,20 @@ from pairsight.backbones.text_tower import TextTower
 from pairsight.backbones.word_vectors import all_phrases_for, phrases_for, to_width, word_vectors
 from pairsight.core.layout import Layout
 from pairsight.core.vocabulary import Indices, Vocabulary
-from pairsight.methods.interface import Context, JointSpace
+from pairsight.methods.interface import Context, JointSpace, PatchGrid
 from pairsight.model.needs import needs_of
 from pairsight.recipes.schema import Recipe
+
+
+@torch.no_grad()
+def _patch_grid(tower: ImageTower) -> PatchGrid | None:
+    """A transformer's stem gives one token for each patch. No other model's does."""
+    encoder, pixels = tower.encoder, tower.blank().permute(0, 3, 1, 2).float()
+    if tower.depth == 1 or tower.kept_share < 1 or tower.settings.token_fraction < 1:
+        return None
+    rows, columns = (side // encoder.stride for side in pixels.shape[2:])
+    patches = encoder.tokens(encoder.stem(pixels)).shape[1] - encoder.class_tokens
+    return PatchGrid(encoder.class_tokens, rows, columns) if patches == rows * columns else None
 
 
 def context_for(
@@ -57,4 +68,5 @@ def context_for(
         if is_dual
         else None,
         is_one_pair=layout.is_one_pair,
+        patch_grid=_patch_grid(tower) if needs.tokens else None,
     )

@@ -72,11 +72,12 @@ class PretrainedModels:
     def image_tower(self, settings: BackboneSettings, needs: Needs) -> ImageTower:
         """Return an untrained tower. It is loaded again only if it must be built differently."""
         weights = self.weights(settings.name)
-        key = weights, settings.model_dump(exclude=_ADJUSTABLE), needs.tokens, needs.upper_blocks
+        outputs = needs.tokens, needs.upper_blocks, needs.lower_blocks
+        key = weights, settings.model_dump(exclude=_ADJUSTABLE), outputs
         if self._loaded is not None and self._loaded.key == key:
             return self._loaded.renewed(settings)
         self._loaded = None  # Two towers need not fit in memory.
-        tower = ImageTower(weights, settings, needs.tokens, needs.upper_blocks)
+        tower = ImageTower(weights, settings, *outputs)
         size = tower.preprocessing.height, tower.preprocessing.width
         values = {name: value.detach().clone() for name, value in _changeable(tower).items()}
         self._loaded = _Loaded(key, tower, size, values, torch.get_rng_state())
