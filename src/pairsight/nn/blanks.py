@@ -47,3 +47,10 @@ def filled_in(attributes: Tensor, objects: Tensor, prior: Tensor, labels: Tensor
         (objects + prior[labels[:, 0]].log()).argmax(1),
     )
     return torch.where(labels == BLANK, torch.stack(guesses, 1), labels)
+
+
+def mean_over_known(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return the mean cross-entropy of the rows that are not blank, or 0 if all are."""
+    return known_cross_entropy(logits, labels) * (
+        len(labels) / (labels != BLANK).sum().clamp_min(1)
+    )

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from pairsight.core.layout import BLANK
+
 
 class ConceptTables(nn.Module):
     """One vector per attribute, and one per object."""
@@ -78,3 +80,10 @@ def pair_mask(pairs: Tensor, attributes: int, objects: int) -> Tensor:
     mask = torch.zeros(attributes, objects, dtype=torch.bool, device=pairs.device)
     mask[pairs[:, 0], pairs[:, 1]] = True
     return mask
+
+
+def pair_places(pairs: Tensor, attributes: int, objects: int) -> Tensor:
+    """Return an (A, O) grid of each pair's position in a list, with BLANK for those not in it."""
+    places = pairs.new_full((attributes, objects), BLANK)
+    places[pairs[:, 0], pairs[:, 1]] = torch.arange(len(pairs), device=pairs.device)
+    return places

@@ -7,15 +7,9 @@ from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.layout import BLANK
 from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method
-from pairsight.nn.blanks import known_cross_entropy
+from pairsight.nn.blanks import mean_over_known
 from pairsight.nn.concepts import by_pair
 from pairsight.nn.heads import head
-
-
-def _mean_over_known(logits: Tensor, labels: Tensor) -> Tensor:
-    return known_cross_entropy(logits, labels) * (
-        len(labels) / (labels != BLANK).sum().clamp_min(1)
-    )
 
 
 class KgSp(Method):
@@ -64,9 +58,9 @@ class KgSp(Method):
         losses = {}
         for name, (classifier, labels, feasibility) in halves.items():
             logits, blank = classifier(batch.features.pooled), labels == BLANK
-            losses[name] = _mean_over_known(logits, labels)
+            losses[name] = mean_over_known(logits, labels)
             if blank.any():
                 gumbel = -torch.empty_like(logits).exponential_().log()
                 guesses = (feasibility * logits.detach() + gumbel).argmax(1)
-                losses[name] += _mean_over_known(logits, guesses.masked_fill(~blank, BLANK))
+                losses[name] += mean_over_known(logits, guesses.masked_fill(~blank, BLANK))
         return losses
