@@ -51,6 +51,8 @@ def tiny_settings(models):
     pooled = shared | {"text.words": [], "backbone.pooled_blocks": 3, "backbone.standardise": True}
     pooled |= {"training.learning_rate": 0.002, "training.min_batches": 8, "training.epochs": 15}
     narrow = pooled | {"method.width": 24}
+    maps = shared | {"text.words": [], "backbone.augmentation": "none", "backbone.tune": "none"}
+    maps |= {"training.learning_rate": 0.005, "training.min_batches": 8}
     clip = shared | {"backbone.name": models["clip"], "backbone.augmentation": "none"}
     clip |= {"training.learning_rate": 0.01, "training.batch_size": 16, "training.accumulate": 1}
     clip |= {"training.epochs": 10}
@@ -71,6 +73,11 @@ def tiny_settings(models):
         "attrop": narrow | {"training.learning_rate": 0.02, "training.epochs": 30},
         "tmn": narrow | {"method.modules": 4},
         "protoprop": narrow | {"backbone.augmentation": "none", "backbone.tune": "none"},
+        "oadis": maps | {"method.width": 24, "method.hidden": 32},
+        "dranet": maps | {"method.hidden": 32},
+        "ade": maps | {"method.width": 24, "method.heads": 2, "training.partners": "batch"},
+        "cot": maps | {"method.width": 24, "method.experts": 2, "method.plain_epochs": 2},
+        "prolt": narrow | {"method.hidden": 32, "method.primitive_epochs": 1, "training.epochs": 6},
         "kg-sp": pooled | {"feasibility.words": [], "training.learning_rate": 0.001},
         "blend": shared | {"training.learning_rate": 0.005, "method.hidden": 32},
         "linear": shared | {"training.learning_rate": 0.01},

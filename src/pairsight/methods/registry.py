@@ -12,6 +12,7 @@ from pairsight.core.files import file_digest
 from pairsight.methods.interface import Method
 
 METHODS = {
+    "ade": "Ade",
     "attrop": "AttrOp",
     "blend": "Blend",
     "caila": "Caila",
@@ -22,13 +23,17 @@ METHODS = {
     "co-cge": "CoCge",
     "compcos": "CompCos",
     "coop": "CoOp",
+    "cot": "CoT",
     "csp": "Csp",
     "deca": "DeCa",
+    "dranet": "DraNet",
     "hpl": "Hpl",
     "i2cd": "I2CD",
     "kg-sp": "KgSp",
     "labelembed": "LabelEmbed",
     "linear": "LinearHeads",
+    "oadis": "OaDis",
+    "prolt": "ProLt",
     "protoprop": "ProtoProp",
     "redwine": "RedWine",
     "scen": "Scen",
