@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from pairsight.core.layout import BLANK
 
@@ -21,6 +22,10 @@ class ConceptTables(nn.Module):
             self.objects.index_select(0, pairs[:, 1]),
         )
         return torch.cat(parts, 1)
+
+    def units(self) -> dict[str, Tensor]:
+        """Return the "attribute" and "object" tables, with rows of length 1."""
+        return {"attribute": normalize(self.attributes), "object": normalize(self.objects)}
 
 
 def by_pair(attributes: Tensor, objects: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:

@@ -128,10 +128,7 @@ class Ade(Method):
         return tokens[:, 0], layer_norm(tokens, tokens.shape[2:])
 
     def embed_concepts(self) -> Embeddings:
-        return {
-            "attribute": normalize(self.words.attributes, dim=1),
-            "object": normalize(self.words.objects, dim=1),
-        }
+        return self.words.units()
 
     def embed_pairs(self, concepts: Embeddings, pairs: Tensor) -> Tensor:
         return normalize(self.composer(self.words(pairs)), dim=1)

@@ -101,10 +101,7 @@ class CoT(Method):
         return {"attribute": attribute, "object": object_, "pair": pair}
 
     def embed_concepts(self) -> Embeddings:
-        return {
-            "attribute": normalize(self.words.attributes, dim=1),
-            "object": normalize(self.words.objects, dim=1),
-        }
+        return self.words.units()
 
     def embed_pairs(self, concepts: Embeddings, pairs: Tensor) -> Tensor:
         return normalize(self.composer(self.words(pairs)), dim=1)
