@@ -27,7 +27,7 @@ from pairsight.training.stages import Stages
 _MOST_TRAINING = 1200
 _STRENGTHS = (0.003, 0.03)
 _WITHOUT_FOLDS = {"training.folds": 0}
-_ROUNDS = range(120, 421, 60)
+_ROUNDS = range(60, 241, 20)
 
 
 def _shuffled(inputs: Inputs, seed: int) -> list[Record]:
@@ -182,7 +182,7 @@ def strangers(inputs: Inputs) -> Iterator[str]:
 
 
 def suggestions(inputs: Inputs) -> Iterator[str]:
-    """Label 60 more photos in each round, chosen by `suggest` or at random."""
+    """Label 20 more photos in each round, chosen by `suggest` or at random."""
     found: dict[str, list[float]] = defaultdict(list)
     for seed in range(3):
         pool, new = _divided(_shuffled(inputs, seed), 10_000)
@@ -197,6 +197,12 @@ def suggestions(inputs: Inputs) -> Iterator[str]:
             model = _train(inputs, pool[:count], seed, _WITHOUT_FOLDS)
             found[f"random, {count}"].append(_accuracy(model.predict(_paths(new)), new))
     yield from spreads(found)
+    suggested = {count: np.mean(found[f"suggested, {count}"]) for count in _ROUNDS}
+    for count in _ROUNDS[1:]:
+        goal = np.mean(found[f"random, {count}"])
+        needed = next((own for own in _ROUNDS if suggested[own] >= goal), None)
+        saving = f"{needed}, {1 - needed / count:.0%} fewer" if needed else "none of these"
+        yield f"as accurate as {count} random photos: {saving}"
 
 
 def cost(inputs: Inputs) -> Iterator[str]:
