@@ -47,7 +47,10 @@ class ImageTower(nn.Module):
         stops: bool = False,
         lower_blocks: int = 0,
     ) -> None:
-        """With `stops`, the tower ends below its tuned blocks, and gives their input as tokens."""
+        """With `stops`, the tower ends below its tuned blocks, and gives their input as tokens.
+
+        If it also gives `tokens` and none is tuned, those are the last block's, before any norm.
+        """
         super().__init__()
         self.stops = stops
         self.weights, self.settings, self.gives_tokens = weights, settings, tokens
@@ -86,7 +89,7 @@ class ImageTower(nn.Module):
         self._measure_widths()
         if not stops:
             self.adapters = unfreeze(self.encoder, settings, self.frozen_depth, self.hidden_width)
-        elif settings.tune != "adapters":
+        elif settings.tune != "adapters" and not tokens:
             raise InputError(
                 "This method puts adapters in the backbone. Set backbone.tune=adapters."
             )
@@ -231,7 +234,8 @@ class ImageTower(nn.Module):
             hidden = self._stem(inputs[PIXELS]) if hidden is None else hidden.float()
             hidden = self._drop_tokens(hidden)
             if self.stops:
-                return ImageFeatures(hidden[:, 0].float(), hidden.float())
+                summary = hidden[:, 0] if self.encoder.class_tokens else hidden.mean(1)
+                return ImageFeatures(summary.float(), hidden.float())
             tuned = self.encoder.blocks()[self.frozen_depth :]
             halved = not plainly and self.engine == "bf16"
             for number, block in enumerate(tuned, self.frozen_depth + 1):
@@ -253,5 +257,6 @@ class ImageTower(nn.Module):
             lower = [self.encoder.tokens(inputs[tap].float()) for tap in self.lower_taps]
             return ImageFeatures(pooled, torch.stack(lower, 1).float())
         if self.gives_tokens and hidden is not None:
-            return ImageFeatures(pooled, self.encoder.tokens(hidden.float()).float())
+            tokens = hidden if self.stops else self.encoder.tokens(hidden.float())
+            return ImageFeatures(pooled, tokens.float())
         return ImageFeatures(pooled)
