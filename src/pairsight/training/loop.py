@@ -125,7 +125,9 @@ class Trainer:
             self.scaler.scale(terms.sum() / len(plans)).backward()
         self.runner.share_gradients()
         parameters = [p for group in optimiser.param_groups for p in group["params"]]
-        if settings.clip_norm is not None:
+        # While its prompts are held, a method may have no gradient, which the scaler refuses.
+        has_gradient = any(p.grad is not None for p in parameters)
+        if has_gradient and settings.clip_norm is not None:
             self.scaler.unscale_(optimiser)
             norm = torch.nn.utils.clip_grad_norm_(parameters, settings.clip_norm)
         else:
@@ -133,8 +135,9 @@ class Trainer:
         # In fp16 an overflow is routine: the scaler skips that step, and lowers its scale.
         if not norm.isfinite() and not self.scaler.is_enabled():
             return False
-        self.scaler.step(optimiser)
-        self.scaler.update()
+        if has_gradient:
+            self.scaler.step(optimiser)
+            self.scaler.update()
         position.counted_batches += len(figures)
         if position.first_loss is None:
             position.first_loss = sum(figures[0].values())
