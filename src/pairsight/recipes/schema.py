@@ -12,7 +12,7 @@ from pairsight.core.settings import Fact, Settings
 from pairsight.data.batches import PartnerSource
 from pairsight.data.dataset import DataSettings
 from pairsight.methods.interface import Method
-from pairsight.methods.registry import find_method
+from pairsight.methods.registry import find_method, is_built_in
 
 World = Literal["closed", "open"]
 TrackerName = Literal["none", "wandb", "mlflow"]
@@ -127,7 +127,7 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _holds_for_whole_steps(self) -> Self:
-        period = self.method.get("prompt_period", 1) if self.method["name"] == "i2cd" else 1
+        period = self.method.get("prompt_period", 1) if is_built_in(self.method["name"]) else 1
         if period > 1 and period % self.training.accumulate:
             raise InputError(
                 "method.prompt_period must be 1 or a multiple of training.accumulate, or the "
