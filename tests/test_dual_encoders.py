@@ -14,7 +14,7 @@ from pairsight.features.prompts import PromptCache
 from pairsight.nn.concepts import sum_by_pair
 from pairsight.nn.held import Held
 from pairsight.nn.pair_prompts import PairPrompts
-from pairsight.nn.prompts import DeepPrompts
+from pairsight.nn.prompts import LearnedPrompts, PromptEconomy
 
 SIGLIPS = ["dual-siglip", "dual-siglip2"]
 CPU = torch.device("cpu")
@@ -59,7 +59,8 @@ def test_the_last_position_alone_gives_the_whole_layers_gradients(models, top_la
 @pytest.mark.parametrize("name", SIGLIPS)
 def test_deep_prompts_equal_a_whole_pass_with_their_shifts(models, name):
     tower = TextTower(find_weights(models[name]), TextSettings())
-    prompts = DeepPrompts(tower, ["old", "torn up"], ["hat"], ["pair"], "a", True, layers=2)
+    economy = PromptEconomy(prompt_layers=2)
+    prompts = LearnedPrompts(tower, ["old", "torn up"], ["hat"], ["pair"], "a", True, economy)
     pair, text = torch.tensor([[1, 0]]), ["a torn up hat"]
     torch.testing.assert_close(prompts.pairs(pair), plain_features(models[name], text))
 

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from pairsight.backbones.adapters import AdapterSets
 from pairsight.backbones.image_tower import ImageTower
+from pairsight.core.errors import InputError
 
 
 class _MixedSets(AdapterSets):
@@ -25,6 +26,30 @@ class _MixedSets(AdapterSets):
         return hidden + mixed / 3
 
 
+def tune_norms_and_output(tower: ImageTower) -> None:
+    """Train the LayerNorms from the tuned blocks up, and the projection or the pooling head."""
+    encoder = tower.encoder
+    inside = (m for block in encoder.blocks()[tower.frozen_depth :] for m in block.modules())
+    norms = (module for module in inside if isinstance(module, nn.LayerNorm))
+    output = encoder.get_submodule("model.head" if encoder.pools_by_attention else "projection")
+    for module in (*norms, encoder.model.post_layernorm, output):
+        module.requires_grad_(True)
+
+
+def tune_first_norm(tower: ImageTower) -> None:
+    """Train the LayerNorm before the first block."""
+    if not hasattr(tower.encoder.model, "pre_layrnorm"):
+        raise InputError(
+            f"{tower.weights.name} has no LayerNorm before its first block. "
+            "Set method.tune_first_norm=false."
+        )
+    if tower.frozen_depth:
+        raise InputError(
+            "method.tune_first_norm cannot reach below frozen blocks. Set backbone.tuned_blocks=0."
+        )
+    tower.encoder.model.pre_layrnorm.requires_grad_(True)
+
+
 class AdapterMixture(nn.Module):
     """Runs a tower's tuned blocks. The streams are joined half way up them."""
 
@@ -35,7 +60,7 @@ class AdapterMixture(nn.Module):
         self._recompute = tower.settings.recompute
         # The image tower owns the encoder, so it is reached through functions, not registered.
         self._blocks = [partial(encoder.run, block) for block in encoder.blocks()[first_block:]]
-        self._pooled = encoder.pooled
+        self._own_pooling, self._pools_by_attention = encoder.pooled, encoder.pools_by_attention
         self._joint = len(self._blocks) // 2
         per_block = [encoder.adapter_sites(block) for block in encoder.blocks()[first_block:]]
         sites = [site for sites in per_block for site in sites]
@@ -57,12 +82,21 @@ class AdapterMixture(nn.Module):
             )
         return hidden
 
-    def forward(self, for_attribute: Tensor, for_object: Tensor) -> dict[str, Tensor]:
-        """Return the three (B, D) features, from each stream's (B, N, D) input."""
+    def _pooled(self, hidden: Tensor) -> Tensor:
+        with self.autocast():
+            return self._own_pooling(hidden).float()
+
+    def forward(
+        self, for_attribute: Tensor, for_object: Tensor, primitives: bool = True
+    ) -> dict[str, Tensor]:
+        """Return the pair's (B, D) feature and, if asked, each stream's, from (B, N, D) inputs."""
         lower, upper = slice(self._joint), slice(self._joint, None)
         inputs = {"attribute": for_attribute, "object": for_object}
         halves = {name: self._run(name, hidden, lower) for name, hidden in inputs.items()}
-        features = {name: self._pooled(self._run(name, h, upper)) for name, h in halves.items()}
+        streams = halves.items() if primitives else ()
+        features = {name: self._pooled(self._run(name, h, upper)) for name, h in streams}
         joined = self._run("pair", torch.cat(list(halves.values()), 1), upper)
-        classes = (joined[:, :1] + joined[:, for_attribute.shape[1], None]) / 2
-        return features | {"pair": self._pooled(classes)}
+        # A pooling head attends to both streams' patches. Class tokens are averaged.
+        if not self._pools_by_attention:
+            joined = (joined[:, :1] + joined[:, for_attribute.shape[1], None]) / 2
+        return features | {"pair": self._pooled(joined)}

@@ -5,17 +5,13 @@ each attribute once, and a pair costs only its object and its closing token. The
 tree, and each level attends to its own ancestors.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from pairsight.backbones.text_encoders import CausalEncoder, CausalLayer
-
-Adapt = Callable[[int, Tensor], Tensor]
-"""Applies the adapter of a numbered site."""
+from pairsight.backbones.text_encoders import Adapt, CausalEncoder, CausalLayer
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,9 @@ from pairsight.backbones.weights import (
 )
 from pairsight.core.errors import InputError, first_line
 
+Adapt = Callable[[int, Tensor], Tensor]
+"""Applies the adapter of a numbered site."""
+
 
 @dataclass(frozen=True)
 class CausalLayer:
@@ -108,7 +111,46 @@ class CausalEncoder(TextEncoder):
         raise NotImplementedError
 
 
-class _Clip(CausalEncoder):
+class StagedEncoder(TextEncoder):
+    """A dual encoder's tower, whose layers can be run a few at a time."""
+
+    def positions(self) -> Tensor:
+        """Return the table of position vectors."""
+        return self.model.embeddings.position_embedding.weight
+
+    def padded_length(self, length: int) -> int:
+        """Count the places that the layers work on for so many tokens. The last one is read."""
+        return length
+
+    def start(self, vectors: Tensor, least: int = 0) -> Tensor:
+        """Turn (B, L, D) token vectors into the first layer's input, of at least so many places."""
+        positions, length = self.positions(), self.padded_length(max(vectors.shape[1], least))
+        if vectors.shape[1] > len(positions):
+            raise InputError(f"A prompt can have {len(positions)} tokens. Shorten method.prefix.")
+        if length > vectors.shape[1]:
+            padding = self.model.get_input_embeddings().weight[self.tokenizer.pad_token_id]
+            padding = padding.expand(len(vectors), length - vectors.shape[1], -1)
+            vectors = torch.cat([vectors, padding], 1)
+        return vectors + positions[:length]
+
+    def run(self, hidden: Tensor, layers: slice) -> Tensor:
+        """Apply some layers to every place."""
+        raise NotImplementedError
+
+    def last_layer(self, hidden: Tensor, places: Tensor, adapt: Adapt) -> Tensor:
+        """Return the last layer's (B, K, D) outputs at (B, K) places."""
+        return self.run(hidden, slice(-1, None)).take_along_dim(places[..., None], 1)
+
+    def output_layer(self) -> nn.Module:
+        """Return the projection into the space that the two towers share."""
+        raise NotImplementedError
+
+    def finish(self, hidden: Tensor) -> Tensor:
+        """Turn the last layer's output into a feature."""
+        return self.output_layer()(self.model.final_layer_norm(hidden))
+
+
+class _Clip(StagedEncoder, CausalEncoder):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model.text_model, tokenizer)
         self.projection, self.logit_scale = model.text_projection, float(model.logit_scale.exp())
@@ -129,19 +171,18 @@ class _Clip(CausalEncoder):
             for layer in self.model.encoder.layers
         ]
 
-    def positions(self) -> Tensor:
-        return self.model.embeddings.position_embedding.weight
+    def output_layer(self) -> nn.Module:
+        return self.projection
 
-    def finish(self, hidden: Tensor) -> Tensor:
-        return self.projection(self.model.final_layer_norm(hidden))
+    def run(self, hidden: Tensor, layers: slice) -> Tensor:
+        length = hidden.shape[1]
+        mask = hidden.new_full((1, 1, length, length), -torch.inf).triu(1)
+        for layer in self.layers()[layers]:
+            hidden = layer(hidden, mask)
+        return hidden
 
     def forward(self, vectors: Tensor) -> Tensor:
-        length = vectors.shape[1]
-        mask = vectors.new_full((1, 1, length, length), -torch.inf).triu(1)
-        hidden = vectors + self.positions()[:length]
-        for layer in self.model.encoder.layers:
-            hidden = layer(hidden, mask)
-        return self.finish(hidden[:, -1])
+        return self.finish(self.run(self.start(vectors), slice(None))[:, -1])
 
 
 class _Gpt2(CausalEncoder):
@@ -183,7 +224,7 @@ class _Gpt2(CausalEncoder):
         return self.model(inputs_embeds=vectors, use_cache=False).last_hidden_state[:, -1]
 
 
-class PaddedEncoder(TextEncoder):
+class PaddedEncoder(StagedEncoder):
     """SigLIP's tower. It reads lower case, always at full length, and padding is not masked."""
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
@@ -197,37 +238,34 @@ class PaddedEncoder(TextEncoder):
         # SigLIP 2 has other tokens for a word that opens a text than for one after a space.
         return self.token_ids(f"a {text}")[len(self.token_ids("a")) :] or self.token_ids(text)
 
-    def start(self, vectors: Tensor) -> Tensor:
-        """Turn (B, L, D) token vectors into the first layer's input."""
-        positions = self.model.embeddings.position_embedding.weight
-        if vectors.shape[1] > len(positions):
-            raise InputError(f"A prompt can have {len(positions)} tokens. Shorten method.prefix.")
-        padding = self.embed([self.tokenizer.pad_token_id] * (len(positions) - vectors.shape[1]))
-        return torch.cat([vectors, padding.expand(len(vectors), -1, -1)], 1) + positions
+    def padded_length(self, length: int) -> int:
+        return len(self.positions())
+
+    def output_layer(self) -> nn.Module:
+        return self.model.head
 
     def run(self, hidden: Tensor, layers: slice) -> Tensor:
-        """Apply some layers to every position."""
         for layer in self.layers()[layers]:
             hidden = layer(hidden, None)
         return hidden
 
-    def finish(self, hidden: Tensor, adapt: Callable[[int, Tensor], Tensor]) -> Tensor:
-        """Apply the last layer to the last position alone, which is all that the head reads."""
+    def last_layer(self, hidden: Tensor, places: Tensor, adapt: Adapt) -> Tensor:
+        """Compute the wanted places alone, as nearly all of the others are padding."""
         layer: Any = self.layers()[-1]
         attention, normed = layer.self_attn, layer.layer_norm1(hidden)
+        wanted = hidden.take_along_dim(places[..., None], 1)
         query, keys, values = (
             part.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
             for part in (
-                attention.q_proj(normed[:, -1:]),
+                attention.q_proj(layer.layer_norm1(wanted)),
                 attention.k_proj(normed),
                 attention.v_proj(normed),
             )
         )
-        mixed = attention.out_proj(scaled_dot_product_attention(query, keys, values).flatten(1))
+        mixed = scaled_dot_product_attention(query, keys, values).transpose(1, 2).flatten(2)
         # Attention's module is bypassed, and with it the hook of its adapter.
-        last = hidden[:, -1] + adapt(2 * len(self.layers()) - 2, mixed)
-        last = last + layer.mlp(layer.layer_norm2(last))
-        return self.model.head(self.model.final_layer_norm(last))
+        wanted = wanted + adapt(2 * len(self.layers()) - 2, attention.out_proj(mixed))
+        return wanted + layer.mlp(layer.layer_norm2(wanted))
 
 
 _DUAL_ENCODERS: dict[str, type[TextEncoder]] = {

@@ -3,25 +3,24 @@
 from typing import Literal
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm, normalize
 
 from pairsight.core.batch import Batch, ImageFeatures, Partners
 from pairsight.core.errors import InputError
-from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method, Needs
 from pairsight.nn.concepts import add_products
 from pairsight.nn.factors import FactorForm, shared_factor_loss
 from pairsight.nn.flow import Flow
 from pairsight.nn.heads import Dropout, mlp
 from pairsight.nn.held import Held
-from pairsight.nn.prompts import DeepPrompts, LearnedPrompts
+from pairsight.nn.prompts import LearnedPrompts, PromptEconomy
 
 _PRIMITIVES = ("attribute", "object")
 
 
-class I2CDSettings(Settings):
+class I2CDSettings(PromptEconomy):
     """The `[method]` table for I2CD."""
 
     alpha: float = Field(default=1.0, ge=0)
@@ -46,10 +45,6 @@ class I2CDSettings(Settings):
     """The temperature in Eq. 17, if it differs from training's."""
     prefix: str = "a photo of"
     text_adapters: bool = True
-    prompt_layers: NonNegativeInt = 0
-    """Learn prompts and adapters in only this many top layers of the text tower. 0 is all."""
-    prompt_period: PositiveInt = 1
-    """Update the text side once in this many batches, from their summed gradient."""
 
 
 class I2CD(Method):
@@ -94,11 +89,7 @@ class I2CD(Method):
         self._primitives = _PRIMITIVES if settings.alpha or settings.beta else ()
         branches = (*self._primitives, "pair")
         texts = context.attribute_phrases, context.object_phrases, branches, settings.prefix
-        self.prompts: LearnedPrompts | DeepPrompts = (
-            DeepPrompts(context.text_tower, *texts, settings.text_adapters, settings.prompt_layers)
-            if settings.prompt_layers
-            else LearnedPrompts(context.text_tower, *texts, settings.text_adapters)
-        )
+        self.prompts = LearnedPrompts(context.text_tower, *texts, settings.text_adapters, settings)
         self._text_rows = [*context.sizes[: len(self._primitives)], len(self.seen_pairs)]
         self.held: Held | None = None
         if settings.prompt_period > 1:

@@ -17,7 +17,7 @@ class Held(nn.Module):
     gradient: Tensor
     passes: Tensor
 
-    def __init__(self, shape: tuple[int, int], period: int) -> None:
+    def __init__(self, shape: tuple[int, ...], period: int) -> None:
         super().__init__()
         self.period = period
         self.register_buffer("value", torch.zeros(shape))

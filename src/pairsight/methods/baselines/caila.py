@@ -1,29 +1,37 @@
 """CAILA: "Concept-Aware Intra-Layer Adapters" (Zheng, Zhu and Nevatia, WACV 2024)."""
 
 from functools import partial
+from typing import Literal
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from pairsight.backbones.adapter_mixture import AdapterMixture
+from pairsight.backbones.adapter_mixture import (
+    AdapterMixture,
+    tune_first_norm,
+    tune_norms_and_output,
+)
 from pairsight.backbones.adapters import Adapter
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.core.errors import InputError
-from pairsight.core.settings import Settings
 from pairsight.methods.interface import Context, Embeddings, Method, Needs
 from pairsight.nn.heads import Dropout, QuickGelu
+from pairsight.nn.prompts import HeldPrompts, TextEconomy
 
 _BRANCHES = ("attribute", "object", "pair")
 
 
-class CailaSettings(Settings):
+class CailaSettings(TextEconomy):
     """The `[method]` table for CAILA."""
 
     reduction: PositiveInt = 4
     dropout: float = Field(default=0.1, ge=0, lt=1)
     shift: float = Field(default=0.1, ge=0, le=1)
+    scale: PositiveFloat | Literal["model"] = 100.0
+    """Where the pairs' learned logit scale starts. "model" is the backbone's own."""
+    primitive_scale: PositiveFloat | Literal["model"] = 2000.0
     tune_norms: bool = True
     """Also train the towers' LayerNorms and output projections."""
     tune_tokens: bool = True
@@ -49,7 +57,7 @@ def _any_donors(labels: Tensor, rows: Tensor) -> Tensor:
 
 
 class Caila(Method):
-    """Gives both towers of CLIP one set of adapters each for attributes, objects and pairs.
+    """Gives each tower of a dual encoder adapters for attributes, for objects and for pairs.
 
     The score is the cosine between the mixed image feature and the mean of three prompts.
 
@@ -63,6 +71,9 @@ class Caila(Method):
     - The LayerNorm before the first image block is frozen, so that lower blocks can be cached
       (`tune_first_norm`).
     - Names are not reworded, as the release's list suits only its benchmarks (`text.aliases`).
+
+    A tower that pools by attention has no class tokens to average. Its head reads both streams,
+    and trains in the place of the output projection.
     """
 
     settings_type = CailaSettings
@@ -75,33 +86,26 @@ class Caila(Method):
         super().__init__(settings, context)
         self.text, tower = context.aligned_text_tower(), context.image_tower
         assert tower is not None
-        if not tower.encoder.class_tokens:
+        if settings.prompt_layers and settings.tune_tokens:
             raise InputError(
-                f"CAILA mixes class tokens, and {tower.weights.name} has none. "
-                "Give --backbone a CLIP model."
+                "The token vectors lie below method.prompt_layers, and cannot train. "
+                "Set method.tune_tokens=false."
             )
-        self.text.add_adapters(_BRANCHES)
+        self.text.add_adapters(_BRANCHES, settings.prompt_layers)
         self.mixture = AdapterMixture(tower, settings.reduction)
-        self.log_scales = nn.Parameter(torch.tensor([2000.0, 2000.0, 100.0]).log())
+        scales = settings.primitive_scale, settings.primitive_scale, settings.scale
+        self.log_scales = nn.Parameter(torch.tensor([*map(self.text.logit_scale, scales)]).log())
         self.dropout = Dropout(settings.dropout)
         self._attributes, self._objects = context.attribute_phrases, context.object_phrases
+        counts = zip(_BRANCHES, (*context.sizes, len(self.seen_pairs)), strict=True)
+        shapes = {branch: (count, self.text.width) for branch, count in counts}
+        self.held = HeldPrompts(shapes, settings.prompt_period)
         self.text.encoder.model.get_input_embeddings().requires_grad_(settings.tune_tokens)
         if settings.tune_norms:
-            image, text = tower.encoder, self.text.encoder
-            parts = [*image.blocks()[tower.frozen_depth :], image.model.post_layernorm, text]
-            for module in (
-                m for part in parts for m in part.modules() if isinstance(m, nn.LayerNorm)
-            ):
-                module.requires_grad_(True)
-            for encoder in (image, text):
-                encoder.get_submodule("projection").requires_grad_(True)
+            tune_norms_and_output(tower)
+            self.text.tune_norms_and_output(settings.prompt_layers)
         if settings.tune_first_norm:
-            if tower.frozen_depth:
-                raise InputError(
-                    "method.tune_first_norm cannot reach below frozen blocks. "
-                    "Set backbone.tuned_blocks=0."
-                )
-            tower.encoder.model.pre_layrnorm.requires_grad_(True)
+            tune_first_norm(tower)
         if settings.random_adapters:
             for adapter in [module for module in self.modules() if isinstance(module, Adapter)]:
                 adapter.randomise(QuickGelu())
@@ -110,24 +114,29 @@ class Caila(Method):
             length = len(text.opening) + len(text.token_ids("a photo of a"))
             text.model.get_input_embeddings().register_forward_hook(partial(_detach_prefix, length))
 
+    def _encode(self, texts: list[str], branch: str) -> Tensor:
+        layers = self.settings.prompt_layers
+        return self.held(branch, partial(self.text.encode_texts, texts, branch, layers))
+
     def embed_concepts(self) -> Embeddings:
         attributes = [f"a photo of a {name} object" for name in self._attributes]
         objects = [f"a photo of a {name}" for name in self._objects]
         texts = {"attribute": attributes, "object": objects}
-        return {kind: self.text.encode_texts(texts[kind], kind) for kind in texts}
+        return {kind: self._encode(texts[kind], kind) for kind in texts}
 
     def embed_pairs(self, concepts: Embeddings, pairs: Tensor) -> Tensor:
         texts = [
             f"a photo of a {self._attributes[a]} {self._objects[o]}" for a, o in pairs.tolist()
         ]
         primitives = concepts["attribute"][pairs[:, 0]] + concepts["object"][pairs[:, 1]]
-        return normalize(self.text.encode_texts(texts, "pair") + primitives, dim=1)
+        return normalize(self._encode(texts, "pair") + primitives, dim=1)
 
     def spaces(self, features: ImageFeatures) -> Embeddings:
         return self.mixture(features.tokens, features.tokens)
 
     def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
-        return {"pair": normalize(self.spaces(features)["pair"], dim=1)}
+        mixed = self.mixture(features.tokens, features.tokens, primitives=False)["pair"]
+        return {"pair": normalize(mixed, dim=1)}
 
     def shifted_rows(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Return the rows that give each sample's attribute stream, object stream and pair."""

@@ -1,5 +1,7 @@
 """HPL: "Hierarchical Prompt Learning" (Wang et al., IJCAI 2023)."""
 
+from functools import partial
+
 import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
@@ -9,6 +11,7 @@ from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.methods.baselines.csp import Csp, PromptSettings
 from pairsight.methods.interface import Context, Embeddings
 from pairsight.nn.concepts import ConceptTables, sum_by_pair
+from pairsight.nn.prompts import HeldPrompts
 
 
 class HplSettings(PromptSettings):
@@ -32,17 +35,22 @@ class Hpl(Csp):
 
     def __init__(self, settings: HplSettings, context: Context) -> None:
         super().__init__(settings, context)
-        phrases = [*context.attribute_phrases, "the"], [*context.object_phrases, "thing"]
-        self.primitive_names = ConceptTables(*map(self.text.name_vectors, phrases))
+        self._filled = [*context.attribute_phrases, "the"], [*context.object_phrases, "thing"]
+        self.primitive_names = ConceptTables(*map(self._read.start_names, self._filled))
+        counts = dict(zip(("attribute", "object"), context.sizes, strict=True))
+        shapes = {kind: (count, self.text.width) for kind, count in counts.items()}
+        self.held_primitives = HeldPrompts(shapes, settings.prompt_period)
 
     def embed_concepts(self) -> Embeddings:
         names, concepts = self.primitive_names, {}
         tables = [self.dropout(names.attributes), self.dropout(names.objects)]
+        slots = list(zip(self._filled, tables, strict=True))
         for side, kind in enumerate(("attribute", "object")):
             fillers = torch.tensor([len(table) - 1 for table in tables], device=tables[0].device)
             rows = fillers.repeat(len(tables[side]) - 1, 1)
             rows[:, side] = torch.arange(len(rows))
-            concepts[kind] = normalize(self.text.encode_prompts(self.prefix, tables, rows), dim=1)
+            prompts = self.held_primitives(kind, partial(self._read, self.prefix, slots, rows))
+            concepts[kind] = normalize(prompts, dim=1)
         return concepts
 
     def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
