@@ -1,5 +1,6 @@
 """Scoring images against candidates in blocks, so that memory does not grow with both."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -9,24 +10,54 @@ from pairsight.core.batch import ImageFeatures
 from pairsight.core.console import progress
 from pairsight.core.vocabulary import Indices
 from pairsight.methods.interface import Embeddings, Method
+from pairsight.scoring.spooling import Spool, are_tokens
 
 PAIRS_PER_BLOCK = 4096
 IMAGES_PER_BLOCK = 512
+TOKEN_IMAGES_PER_BLOCK = 32
+"""Fewer images go together if they come with their tokens."""
 SCORES_HELD = 42_000_000
 """The most scores in memory at once (168 MB), reached only where whole rows are needed."""
 
 
+class EmbeddingStack:
+    """Gathers batches of embeddings. Many tokens go to a file, and the rest stays in memory."""
+
+    def __init__(self) -> None:
+        self._spools: dict[str, Spool] = defaultdict(Spool)
+
+    def add(self, part: Embeddings) -> None:
+        """Append a batch."""
+        for name, values in part.items():
+            self._spools[name].add(values)
+
+    def stacked(self) -> Embeddings:
+        """Return every image's embeddings."""
+        return {name: spool.stacked() for name, spool in self._spools.items()}
+
+
 def join_embeddings(parts: Iterable[Embeddings]) -> Embeddings:
     """Stack the embeddings of several batches."""
-    listed = [part for part in parts if part]
-    return (
-        {name: torch.cat([part[name] for part in listed]) for name in listed[0]} if listed else {}
-    )
+    stack = EmbeddingStack()
+    for part in parts:
+        stack.add(part)
+    return stack.stacked()
 
 
 def select(images: Embeddings, rows: slice | Tensor) -> Embeddings:
     """Return some images' embeddings."""
-    return {name: values[rows] for name, values in images.items()}
+    if isinstance(rows, slice) or not any(map(are_tokens, images.values())):
+        return {name: values[rows] for name, values in images.items()}
+    blocks = torch.arange(count_images(images))[rows].split(TOKEN_IMAGES_PER_BLOCK)
+    return join_embeddings({name: v[block] for name, v in images.items()} for block in blocks)
+
+
+def split(images: Embeddings, device: torch.device) -> Iterator[Embeddings]:
+    """Yield copies of the embeddings on a device, a few images at a time if they have tokens."""
+    count = count_images(images) if images else 0
+    step = TOKEN_IMAGES_PER_BLOCK if any(map(are_tokens, images.values())) else max(count, 1)
+    for start in range(0, count, step):
+        yield {name: v[start : start + step].to(device, copy=True) for name, v in images.items()}
 
 
 def count_images(images: Embeddings) -> int:
@@ -92,13 +123,20 @@ class PrototypeBank:
         step = self.rows_held if whole_rows or self.method.has_normaliser else IMAGES_PER_BLOCK
         return [slice(start, start + step) for start in range(0, count_images(images), step)]
 
+    def _score(self, images: Embeddings, span: slice) -> Tensor:
+        prototypes, pairs = self.prototypes[span], self.pair_tensor[span]
+        if not any(map(are_tokens, images.values())):
+            return self.method.score(images, prototypes, pairs)
+        blocks = split(images, pairs.device)
+        return torch.cat([self.method.score(block, prototypes, pairs) for block in blocks])
+
     @torch.no_grad()
     def _across(self, images: Embeddings) -> Iterator[tuple[int, Tensor]]:
         method, pairs = self.method, self.pair_tensor
         # Blocks of fewer images are wider, or there would be too many of them.
         widening = IMAGES_PER_BLOCK // self.rows_held if method.has_normaliser else 1
         spans = self._pair_spans(PAIRS_PER_BLOCK * widening)
-        raw = (method.score(images, self.prototypes[span], pairs[span]) for span in spans)
+        raw = (self._score(images, span) for span in spans)
         if not method.has_normaliser:
             yield from zip((span.start for span in spans), raw, strict=True)
             return
