@@ -67,6 +67,7 @@ def tiny_settings(models):
             ["troika", "caila"],
             clip | {"backbone.tuned_blocks": 2, "training.learning_rate": 0.003},
         ),
+        "dfsp": clip | {"training.learning_rate": 0.003, "training.halve_every": 0},
         "redwine": pooled
         | {"training.optimiser": "adam", "training.epochs": 100, "training.schedule": "cosine"}
         | {"training.learning_rate": 0.0003, "training.min_batches": 2, "method.positives": 0.5},

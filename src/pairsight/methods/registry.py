@@ -26,6 +26,7 @@ METHODS = {
     "cot": "CoT",
     "csp": "Csp",
     "deca": "DeCa",
+    "dfsp": "Dfsp",
     "dranet": "DraNet",
     "hpl": "Hpl",
     "i2cd": "I2CD",
