@@ -27,7 +27,10 @@ def published_figures(
         name: {k: v for k, v in zip(entry["columns"], row, strict=True) if not math.isnan(v)}
         for name, row in rows.items()
     }
-    return (entry["source"] if rows else None), figures
+    for joined in entry.get("joins", ()):
+        for name, own in published_figures(joined, benchmark)[1].items():
+            figures[name] = figures.get(name, {}) | own
+    return (entry["source"] if figures else None), figures
 
 
 def figures_for_row(
