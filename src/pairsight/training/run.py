@@ -194,9 +194,13 @@ def train(
     }
     named |= {f"data.{key}": value for key, value in data_settings.items()}
     overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
-    if recipe is None and resume and folder.has(files.MANIFEST):
+    if recipe in (None, "i2cd") and resume and folder.has(files.MANIFEST):
         begun = draft_of(folder) if ownership.has_replacement(folder) else folder
-        recipe = parse_recipe(begun.read_manifest().requested, str(begun.file(files.MANIFEST)))
+        own = parse_recipe(begun.read_manifest().requested, str(begun.file(files.MANIFEST)))
+        if recipe is None:
+            recipe = own
+        elif own.method["name"] == "i2cd":  # That recipe once let the factor gradient through.
+            overrides = {"method.factor_gradient": own.method["factor_gradient"]} | overrides
     resolved = load_recipe("default" if recipe is None else recipe, overrides)
     require_label_forms(resolved)
     if resolved.training.tensorboard:
