@@ -157,9 +157,9 @@ def test_equation_17_is_normalised_across_blocks(parts, disentangles, monkeypatc
 @pytest.mark.parametrize(
     ("changes", "shrinks"),
     [
-        ({}, False),
-        ({"factor_gradient": "stop", "normalise": False}, False),
-        ({"factor_loss": "printed", "normalise": False}, True),
+        ({"factor_gradient": "through"}, False),
+        ({"normalise": False}, False),
+        ({"factor_loss": "printed", "factor_gradient": "through", "normalise": False}, True),
     ],
 )
 def test_v_collapses_under_the_printed_loss_only(parts, changes, shrinks):
@@ -239,3 +239,15 @@ def test_the_siglip_recipe_trains_both_towers_and_predicts_as_it_evaluates(
     results = model.predict([record.path for record in assessment.data.records])
     found = [result.best.probability for result in results]
     assert found == pytest.approx(assessment.answers.confidence, abs=2e-5)
+
+
+def test_a_run_that_let_the_factor_gradient_through_resumes_under_the_recipes_name(
+    train_tiny, tmp_path
+):
+    assert load_recipe("i2cd").method["factor_gradient"] == "stop"
+    short = {"training.epochs": 1, "training.min_batches": 1}
+    train_tiny(tmp_path, "i2cd", short | {"factor_gradient": "through"})
+    resumed = train_tiny(tmp_path, "i2cd", short, resume=True)
+    assert resumed.recipe.method["factor_gradient"] == "through"
+    with pytest.raises(pairsight.InputError, match="was started with"):
+        train_tiny(tmp_path, "i2cd", short | {"factor_gradient": "stop"}, resume=True)
