@@ -12,10 +12,12 @@ from pairsight.backbones.adapters import Adapter
 from pairsight.backbones.image_tower import PIXELS
 from pairsight.core.batch import Batch, ImageFeatures
 from pairsight.data.name_lists import read_pair_scores
+from pairsight.experiments.grid import load_grid
 from pairsight.nn.concepts import other_labels
 from pairsight.nn.independence import conditional_hsic, normalised_hsic
 from pairsight.recipes.resolving import load_recipe
-from pairsight.scoring.bank import PrototypeBank
+from pairsight.scoring import spooling
+from pairsight.scoring.bank import PrototypeBank, select
 from pairsight.training.optimisation import build_optimiser, rate_factor
 
 PAIRS = torch.from_numpy(VOCABULARY.all_pairs())
@@ -392,3 +394,153 @@ def test_caila_starts_as_clip_and_shifts_to_seen_pairs(tiny_settings):
     shifted = torch.stack([batch.attributes[attribute], batch.objects[object_]], 1)
     assert shifted.equal(network.method.seen_pairs[batch.pairs[pair]])
     assert (batch.pairs[pair] != batch.pairs[:12]).any()
+
+
+DUAL_ROWS = {row.label: row for row in load_grid("i2cd-1-cpu")[0].rows}
+DUAL_ENCODERS = ["clip", "dual-siglip2"]
+
+
+def table_network(label, folder, **changes):
+    """A row of `i2cd-1-cpu` on a tiny model, with a batch of pixels."""
+    row = DUAL_ROWS[label]
+    changes |= {"backbone.name": folder, "backbone.size": [32, 32], "token_fraction": 1.0}
+    if label == "I2CD":
+        changes |= {"flow_blocks": 1, "normalise": False}
+    network = build(row.recipe, load_grid("i2cd-1-cpu")[0].overrides(row) | changes)
+    return network, torch.randint(256, (len(random_batch(1).pairs), 32, 32, 3)).byte()
+
+
+def own_outputs(folder, tower, pixels, texts):
+    """Return the model as transformers runs it, and its features of images and of texts."""
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained(folder)
+    padding = {"padding": "max_length", "max_length": 64, "return_tensors": "pt"}
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(texts, **padding)["input_ids"]
+    images = ((pixels - tower.mean) / tower.std).permute(0, 3, 1, 2)
+    found = model.get_image_features(images), model.get_text_features(ids)
+    return model, *(output.pooler_output for output in found)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("model", DUAL_ENCODERS)
+@pytest.mark.parametrize("label", DUAL_ROWS)
+def test_each_row_starts_from_the_dual_encoders_own_logits(models, label, model):
+    network, pixels = table_network(label, models[model])
+    method, names = (
+        network.method,
+        [(VOCABULARY.attributes[a], VOCABULARY.objects[o]) for a, o in PAIRS],
+    )
+    templates = ["a photo of {0} {1}"]
+    if label == "CAILA":
+        templates = ["a photo of a {0} {1}", "a photo of a {0} object", "a photo of a {1}"]
+    if label == "HPL":
+        templates += ["a photo of {0} thing", "a photo of the {1}"]
+    texts = [template.format(*pair) for template in templates for pair in names]
+    own, images, texts = own_outputs(models[model], network.tower, pixels, texts)
+    texts = texts.unflatten(0, (len(templates), -1))
+    texts = normalize(texts.sum(0, True) if label == "CAILA" else texts, dim=2)
+    cosines, scale = normalize(images) @ texts.mean(0).T, own.logit_scale.exp()
+
+    concepts = method.embed_concepts()
+    embedded = method.embed_images(network.tower({PIXELS: pixels}), concepts)
+    found = method.score(embedded, method.embed_pairs(concepts, PAIRS), PAIRS)
+    if label == "Troika":
+        attributes, objects = (embedded[kind].softmax(1) for kind in ("attribute", "object"))
+        found -= (attributes[:, :, None] * objects[:, None]).flatten(1)
+    if label == "Zero-shot":
+        found -= getattr(own, "logit_bias", 0)
+    scale = {"HPL": 1.5 * scale, "CAILA": 1, "I2CD": 5}.get(label, scale)
+    # Cached tokens are rounded to half precision.
+    torch.testing.assert_close(found / scale, cosines, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("label", [label for label in DUAL_ROWS if label != "Zero-shot"])
+def test_held_prompts_get_the_plain_gradients_on_siglip(models, label):
+    gradients = []
+    for period in (1, 2):
+        network, pixels = table_network(label, models["dual-siglip2"], prompt_period=period)
+        trained = {k: p for k, p in network.train().named_parameters() if p.requires_grad}
+        for parameter in trained.values():
+            parameter.data += 0.01 * torch.randn_like(parameter)  # Zeros would stop gradients.
+        for step in range(2):
+            assert step == 0 or any(p.grad is None for p in trained.values()) == (period == 2)
+            batch = replace(random_batch(1), features=network.tower({PIXELS: pixels + step}))
+            sum(network.method.losses(batch).values()).backward()
+        gradients.append({name: parameter.grad for name, parameter in trained.items()})
+        assert all(gradient.any() for gradient in gradients[-1].values())
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("model", DUAL_ENCODERS)
+def test_learned_words_start_as_the_plain_ones(tiny_settings, models, model):
+    changes = {"backbone.name": models[model], "text.aliases": {"new": "x", "bag": "y"}}
+    method = build("csp", tiny_settings["csp"] | changes).method
+    encoder = method.text.encoder
+    # The tiny SigLIP 2 has a token for the space, which a name's one vector averages in.
+    words = [encoder.embed(encoder.word_ids(name)).mean(0, True) for name in "xy"]
+    opening = encoder.embed(encoder.opening + encoder.token_ids("a photo of"))
+    vectors = torch.cat([opening, *words, encoder.embed(encoder.closing)])
+    ids = torch.full((1, 64), encoder.tokenizer.pad_token_id)
+    ids[0, : len(vectors) - 1] = 0
+    found = method.embed_pairs({}, PAIRS[:1])
+    encoder.model.get_input_embeddings().register_forward_hook(
+        lambda _table, _ids, rest: torch.cat([vectors[None], rest[:, len(vectors) :]], 1)
+    )
+    expected = encoder.output_layer() if model == "clip" else torch.nn.Identity()
+    torch.testing.assert_close(found, normalize(expected(encoder.model(ids).pooler_output)))
+
+
+@torch.no_grad()
+def test_troika_can_start_from_its_prompts_at_full_width(parts):
+    method, _ = parts("troika", identity_start=True)
+    points, prompts = torch.randn(2, 24), method.embed_pairs({}, PAIRS)
+    found = method._logits(points, torch.randn(2, 5, 24), prompts)
+    torch.testing.assert_close(found, 100 * normalize(points) @ prompts.T, atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_many_tokens_wait_in_a_file_and_are_scored_a_few_at_a_time(parts, monkeypatch):
+    method, _ = parts("troika")
+    batches = [ImageFeatures(torch.randn(30, 24), torch.randn(30, 5, 24)) for _ in range(3)]
+    bank, sizes, score = PrototypeBank(method, VOCABULARY.all_pairs()), [], method.score
+    held = bank.embed(batches)
+    expected = score(held, bank.prototypes, PAIRS)
+    monkeypatch.setattr(spooling, "MOST_BYTES_HELD", batches[0].tokens.nbytes)
+    monkeypatch.setattr(
+        method, "score", lambda own, *rest: sizes.append(len(own["tokens"])) or score(own, *rest)
+    )
+    images = bank.embed(batches)
+    torch.testing.assert_close(next(bank.rows(images))[1], expected, atol=1e-4, rtol=0)
+    assert sizes == [32, 32, 26]
+    chosen = torch.arange(90) % 9 > 0
+    torch.testing.assert_close(select(images, chosen), {k: v[chosen] for k, v in held.items()})
+    # Torch cannot resize memory that it does not own.
+    owned = [
+        own["tokens"].untyped_storage().resizable()
+        for own in (held, images, select(images, chosen))
+    ]
+    assert owned == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "remedy"),
+    [
+        ("csp", {"prompt_period": 2}, "method.dropout=0"),
+        ("csp", {"prompt_gain": 2}, "needs method.prompt_layers"),
+        ("coop", {"prompt_period": 3, "training.accumulate": 2}, "multiple of training.accumulate"),
+        ("caila", {"prompt_layers": 1}, "method.tune_tokens=false"),
+        ("i2cd", {"prompt_layers": 1}, "method.prompt_layers=0"),
+    ],
+)
+def test_an_economy_that_cannot_hold_is_refused(parts, name, changes, remedy):
+    with pytest.raises(InputError, match=remedy):
+        parts(name, **changes)
+
+
+def test_caila_on_siglip_trains_its_pooling_head_and_has_no_first_norm(tiny_settings, models):
+    settings = tiny_settings["caila"] | {"backbone.name": models["dual-siglip2"]}
+    assert "encoder.model.head.probe" in trained_names(build("caila", settings).tower)
+    with pytest.raises(InputError, match="tune_first_norm=false"):
+        build("caila", settings | {"tune_first_norm": True})
