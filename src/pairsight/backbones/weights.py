@@ -146,6 +146,10 @@ def load_transformers_model(weights: Weights, for_images: bool = False) -> Any:
             dtype=torch.float32,
             output_loading_info=True,
             trust_remote_code=False,
+            # Either would download native code from the hub: the first by default on a GPU, and
+            # the second if config.json names flash attention. None picks PyTorch's own.
+            use_kernels=False,
+            attn_implementation=None,
         )
     except Exception as error:  # Damaged files surface as many types.
         raise unloadable(weights, first_line(error)) from error

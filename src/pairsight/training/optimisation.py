@@ -1,7 +1,6 @@
 """The optimiser and its schedule."""
 
 import math
-from typing import Any
 
 import torch
 from torch import nn
@@ -29,14 +28,15 @@ def build_optimiser(network: Network, settings: TrainingSettings) -> torch.optim
     if not groups:
         return None
     listed = [{"params": members, "lr": rate, "peak_lr": rate} for rate, members in groups.items()]
-    options: dict[str, Any] = {"weight_decay": settings.weight_decay}
+    if settings.optimiser == "sgd":
+        # Fused SGD fills its momentum in the first step alone. It would keep unwritten memory if
+        # fp16 skipped that step, and fail on a parameter whose first gradient comes later.
+        return torch.optim.SGD(listed, momentum=0.9, weight_decay=settings.weight_decay)
     # The fused kernels walk memory in order, so a channels-last weight would be misread.
     dense = all(p.is_contiguous() for members in groups.values() for p in members)
-    options["fused"] = dense and network.device.type in ("cpu", "cuda")
-    if settings.optimiser == "sgd":
-        return torch.optim.SGD(listed, momentum=0.9, **options)
+    fused = dense and network.device.type in ("cpu", "cuda")
     kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
-    return kind(listed, **options)
+    return kind(listed, weight_decay=settings.weight_decay, fused=fused)
 
 
 def rate_factor(settings: TrainingSettings, step: int, total_steps: int) -> float:
