@@ -1,10 +1,13 @@
 """Run alone or under torchrun, this saves each recipe's gradients and trains it for an epoch."""
 
 import sys
+import time
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 from safetensors.torch import save_file
+from torch.distributed import distributed_c10d
 
 import pairsight
 from pairsight.core.devices import Workers
@@ -17,7 +20,13 @@ from pairsight.training.steps import BatchRunner
 
 if __name__ == "__main__":
     table, out, *recipes = map(Path, sys.argv[1:])
+    # The first process works alone for longer than PyTorch would wait by default.
+    assert distributed_c10d.default_pg_timeout
+    distributed_c10d.default_pg_timeout = timedelta(seconds=0.1)
     workers = Workers("cpu", join=True)
+    if workers.is_main:
+        time.sleep(0.5)
+    assert workers.collect(workers.rank) == list(range(workers.count))
     for path in recipes:
         recipe = load_recipe(path)
         data = prepare_data(table, recipe.data, 0)

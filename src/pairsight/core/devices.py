@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager, nullcontext
+from datetime import timedelta
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -11,6 +12,9 @@ from pairsight.core.errors import InputError
 
 Value = TypeVar("Value")
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+# Processes wait while one downloads a model, fills a cold cache or calibrates, which can take far
+# longer than PyTorch allows by default: 10 minutes with NCCL, and 30 with gloo.
+_LONGEST_WAIT = timedelta(hours=24)
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -35,9 +39,10 @@ class Workers:
         self.device, self.rank, self.count = pick_device(device), 0, 1
         self._accelerator: Any = None
         if join and int(os.environ.get("WORLD_SIZE", "1")) > 1:
-            from accelerate import Accelerator
+            from accelerate import Accelerator, InitProcessGroupKwargs
 
-            self._accelerator = Accelerator(cpu=self.device.type != "cuda")
+            group = InitProcessGroupKwargs(timeout=_LONGEST_WAIT)
+            self._accelerator = Accelerator(cpu=self.device.type != "cuda", kwargs_handlers=[group])
             self.device = self._accelerator.device
             self.rank = self._accelerator.process_index
             self.count = self._accelerator.num_processes
