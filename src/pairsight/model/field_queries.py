@@ -143,9 +143,10 @@ class FieldQuery:
             for object_ in self.objects or [BLANK]:
                 known = ColumnLabels(np.full((count, 1), BLANK), np.full(count, object_))[rows]
                 fields = reader.fields(joints, [known] * len(joints))
-                chance = objects[:, object_].double() ** (object_ != BLANK)
+                # MPS has no float64.
+                chance = objects[:, object_].cpu().double() ** (object_ != BLANK)
                 for column, words in self.values:
-                    chance = chance * fields.attributes[column][:, words].sum(1).clamp_max(1)
+                    chance = chance * fields.attributes[column][:, words].sum(1).clamp_max(1).cpu()
                 chances.append(chance)
             parts.append(torch.stack(chances).sum(0))
-        return torch.cat(parts).logit(1e-15).cpu()
+        return torch.cat(parts).logit(1e-15)
