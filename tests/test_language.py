@@ -23,7 +23,9 @@ from pairsight.methods.blend.language import TEXT_TERMS, Language, names_fit
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.nn.pair_prompts import PairPrompts
 from pairsight.recipes.resolving import fallen_back, load_recipe
+from pairsight.training import earlier_recipes
 from pairsight.training.fallback import choose_backbone
+from pairsight.training.settling import settle
 from pairsight.training.mixing import fit_mix
 
 SIGLIP = "google/siglip2-base-patch16-224"
@@ -197,10 +199,51 @@ def test_the_choice_of_backbone(
         return find_weights(models["dual-siglip2"])
 
     monkeypatch.setattr(PretrainedModels, "weights", weights)
-    chosen = choose_backbone(load_recipe("default", changes), PretrainedModels(), images, device)
+    recipe = load_recipe("default", changes | {"backbone.engine": "exact"})
+    chosen = choose_backbone(recipe, PretrainedModels(), images, device)
     assert chosen.backbone.name == ("facebook/dinov2-small" if reason else SIGLIP)
     assert (reason or "also reads") in capsys.readouterr().err
     assert bool(asked) == (reason is None or not is_online)
+
+
+@pytest.mark.parametrize(
+    ("images", "offline", "changes", "expected"),
+    [
+        (5_000, "none", {}, "large"),
+        (5_000, "large", {}, "base"),
+        (5_000, "siglip", {}, "dinov2"),
+        (5_000, "none", {"backbone.name": SIGLIP}, "base"),
+        (30_000, "none", {}, "base"),
+        (100_000, "none", {}, "dinov2"),
+    ],
+)
+def test_best_takes_the_largest_backbone_that_it_can_have(
+    models, monkeypatch, images, offline, changes, expected
+):
+    def weights(_models, name):
+        if offline in name:
+            raise UnreachableModelError(name)
+        return find_weights(models["dual-siglip2"])
+
+    monkeypatch.setattr(PretrainedModels, "weights", weights)
+    recipe = load_recipe("best", changes | {"backbone.engine": "exact"})
+    chosen = choose_backbone(recipe, PretrainedModels(), images, "cpu")
+    assert expected in chosen.backbone.name
+    assert chosen.method["language"] == (expected != "dinov2")
+
+
+def test_a_resumed_run_keeps_the_larger_backbone(models, toy_records):
+    recipe = load_recipe("best", {"budget.larger": models["dual-siglip2"], "backbone.area": 1024})
+    arguments = PretrainedModels(), toy_records, len(toy_records), "cpu"
+    first = settle(recipe, *arguments)
+    assert first.backbone.name == models["dual-siglip2"]
+    assert settle(recipe, *arguments, earlier=first) == first
+
+
+def test_best_of_the_first_release_resumes_as_it_began():
+    begun = load_recipe("fast", {"description": earlier_recipes._FIRST_BEST})
+    assert earlier_recipes.as_named_then("best", begun) == begun
+    assert earlier_recipes.as_named_then("best", load_recipe("fast")) == "best"
 
 
 def test_a_backbone_without_a_text_tower_trains_as_fast_does(models, rows, tmp_path, capsys):

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from pairsight.backbones.image_tower import PIXELS
 from pairsight.core import photos
+from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError, PairsightError, first_line
 from pairsight.core.files import PARTIAL_SUFFIX, write_json
 from pairsight.core.outputs import Output, check_output, starts_like
@@ -130,7 +131,12 @@ def _write_graph(predictor: Predictor, path: Path) -> None:
 
 
 def _write_files(predictor: Predictor, folder: Path) -> None:
-    _write_graph(predictor, folder / MODEL)
+    network, own = predictor.network, predictor.network.workers
+    network.place(Workers("cpu", "fp32"))  # The runtime lacks most operations in half precision.
+    try:
+        _write_graph(predictor, folder / MODEL)
+    finally:
+        network.place(own or Workers("cpu"))
     names, allowed = predictor.network.vocabulary.names, predictor.allowed
     kept = zip(predictor.bank.pairs[allowed], predictor.seen[allowed], strict=True)
     labels = [{"attribute": names(p)[0], "object": names(p)[1], "seen": bool(s)} for p, s in kept]

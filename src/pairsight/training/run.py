@@ -16,7 +16,7 @@ from pairsight.data.sources import Source
 from pairsight.methods.registry import code_digest
 from pairsight.model.model import Model
 from pairsight.model.pretrained import PretrainedModels
-from pairsight.recipes.resolving import Overrides, fallen_back, load_recipe
+from pairsight.recipes.resolving import Overrides, load_recipe
 from pairsight.recipes.schema import Recipe, parse_recipe
 from pairsight.runs import folder as files
 from pairsight.runs import ownership
@@ -26,26 +26,13 @@ from pairsight.runs.own_method import warn_of_changed_code
 from pairsight.runs.replacement import draft_of
 from pairsight.training.checkpoint import read_checkpoint
 from pairsight.training.divergence import DivergedError
+from pairsight.training.earlier_recipes import as_begun, as_named_then
 from pairsight.training.forecast import expected_seconds
 from pairsight.training.label_forms import require_label_forms, require_labels
 from pairsight.training.run_data import run_data
 from pairsight.training.settling import settle
 from pairsight.training.stages import FIRST, Stages
 from pairsight.training.trackers import require_tracker
-
-
-def _with_training(recipe: Recipe, **changes: object) -> Recipe:
-    return recipe.model_copy(update={"training": recipe.training.model_copy(update=changes)})
-
-
-def _as_begun(recipe: Recipe, earlier: files.Manifest) -> Recipe:
-    """Take back what `default` has gained since release 0.1, for a run that it began."""
-    if not earlier.requested.get("fallback"):
-        recipe = fallen_back(recipe)
-    if earlier.first_format == 1:
-        recipe = _with_training(recipe, folds=0, refit=recipe.training.refit is True)
-        recipe = load_recipe(recipe, {"backbone.engine": "exact", "backbone.merge": False})
-    return recipe
 
 
 def _execute(
@@ -77,7 +64,7 @@ def _execute(
     made_split = not data.split_origin
     if settled.training.refit == "auto":
         refit = chosen.training.refit if chosen else made_split
-        settled = _with_training(settled, refit=refit)
+        settled = load_recipe(settled, {"training.refit": refit})
     run = Stages(settled, models, data, folder, workers)
     manifest = files.Manifest(
         pairsight_version=__version__,
@@ -129,7 +116,7 @@ def _write_run(
     workers.collect(None)  # Taking the lock can move files, so the others wait for it.
     place, earlier = ownership.place_to_write(folder, resume, overwrite)
     if earlier is not None:
-        recipe = _as_begun(recipe, earlier)
+        recipe = as_begun(recipe, earlier)
         try:
             ownership.require_same_recipe(place, earlier, recipe.to_tables())
         except InputError as error:
@@ -194,13 +181,10 @@ def train(
     }
     named |= {f"data.{key}": value for key, value in data_settings.items()}
     overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
-    if recipe in (None, "i2cd") and resume and folder.has(files.MANIFEST):
+    if recipe in (None, "best", "i2cd") and resume and folder.has(files.MANIFEST):
         begun = draft_of(folder) if ownership.has_replacement(folder) else folder
         own = parse_recipe(begun.read_manifest().requested, str(begun.file(files.MANIFEST)))
-        if recipe is None:
-            recipe = own
-        elif own.method["name"] == "i2cd":  # That recipe once let the factor gradient through.
-            overrides = {"method.factor_gradient": own.method["factor_gradient"]} | overrides
+        recipe = own if recipe is None else as_named_then(str(recipe), own)
     resolved = load_recipe("default" if recipe is None else recipe, overrides)
     require_label_forms(resolved)
     if resolved.training.tensorboard:
