@@ -25,8 +25,8 @@ from pairsight.nn.pair_prompts import PairPrompts
 from pairsight.recipes.resolving import fallen_back, load_recipe
 from pairsight.training import earlier_recipes
 from pairsight.training.fallback import choose_backbone
-from pairsight.training.settling import settle
 from pairsight.training.mixing import fit_mix
+from pairsight.training.settling import settle
 
 SIGLIP = "google/siglip2-base-patch16-224"
 SMALL = {"budget.areas": [32 * 32], "hidden": 16, "epochs": 2}
