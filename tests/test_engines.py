@@ -4,6 +4,8 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -62,6 +64,9 @@ def test_a_compiled_engine_merges_as_pytorch_does_at_any_batch_size_and_on_threa
     with ThreadPoolExecutor(3) as pool:
         parts = pool.map(lambda own: tower({PIXELS: own}).pooled, PIXEL_BATCH.split([1, 3, 1]))
     torch.testing.assert_close(torch.cat(list(parts)), plain, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        deepcopy(tower)({PIXELS: PIXEL_BATCH}).pooled, plain, atol=1e-4, rtol=0
+    )
     assert not torch.allclose(_tower(models, "siglip")({PIXELS: PIXEL_BATCH}).pooled, plain)
 
 
@@ -114,6 +119,7 @@ def test_only_siglip_merges(models):
 def test_a_processors_engines(monkeypatch, features, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True))
     monkeypatch.setattr(choice, "find_spec", lambda name: object())
+    monkeypatch.setattr(choice, "import_openvino", lambda: None)
     assert choice.available_engines.__wrapped__() == expected
     monkeypatch.setattr(choice, "find_spec", lambda name: None)
     assert choice.available_engines.__wrapped__() == ("exact",)
@@ -141,6 +147,14 @@ def test_the_choice_of_engine_and_merging(models, machine, best, name, asked, de
     assert (engine, backbone.merge) == expected
 
 
+def test_an_openvino_that_fails_to_load_is_named_and_left_out(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    monkeypatch.setattr(choice, "find_spec", lambda name: object())
+    monkeypatch.setattr(choice, "import_openvino", Mock(side_effect=ImportError("no library")))
+    assert choice.available_engines.__wrapped__() == ("exact",)
+    assert "without OpenVINO, which fails to load (no library)" in capsys.readouterr().err
+
+
 def test_a_faster_engine_earns_more_operations(machine):
     machine("bf16", "exact")
     budget = load_recipe("default").budget
@@ -161,9 +175,9 @@ def test_the_cache_keeps_apart_what_changes_the_features(models, machine):
             "pooled"
         ].folder
 
-    assert store(engine="float32") == store()
     assert store(engine="auto") == store(engine="bf16")
-    assert len({store(), store(engine="bf16"), store(engine="int8"), store(merge=True)}) == 4
+    stores = {store(engine=engine) for engine in ("exact", "float32", "bf16", "int8")}
+    assert len(stores | {store(merge=True)}) == 5
 
 
 @needs_openvino

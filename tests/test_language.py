@@ -211,6 +211,7 @@ def test_the_choice_of_backbone(
     [
         (5_000, "none", {}, "large"),
         (5_000, "large", {}, "base"),
+        (5_000, "refused", {}, "base"),
         (5_000, "siglip", {}, "dinov2"),
         (5_000, "none", {"backbone.name": SIGLIP}, "base"),
         (30_000, "none", {}, "base"),
@@ -221,6 +222,8 @@ def test_best_takes_the_largest_backbone_that_it_can_have(
     models, monkeypatch, images, offline, changes, expected
 ):
     def weights(_models, name):
+        if offline == "refused" and "large" in name:
+            raise pairsight.InputError(f"{name}: the hub refused access.")
         if offline in name:
             raise UnreachableModelError(name)
         return find_weights(models["dual-siglip2"])

@@ -226,6 +226,7 @@ class ImageTower(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor], plainly: bool = False) -> ImageFeatures:
         """Take either `{"pixels": ...}` or every tap in `taps`. `plainly` keeps to PyTorch."""
+        plainly = plainly or torch.compiler.is_compiling()
         if PIXELS in inputs and self.frozen_depth:
             inputs = self._as_cached(inputs[PIXELS], plainly)
         hidden = inputs.get(f"hidden{self.frozen_depth}")

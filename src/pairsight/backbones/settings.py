@@ -33,7 +33,7 @@ class BackboneSettings(Settings):
         Fact.NEEDS_ITS_TABLE,
     ] = "published"
     """With "generic", only size, crop and statistics are read. A resumed run keeps its own."""
-    engine: Annotated[Engine, _FEATURES, _FREE, Fact.NEEDS_ITS_TABLE] = "exact"
+    engine: Annotated[Engine, _FEATURES, _FREE, Fact.FREE_ON_RESUME, Fact.NEEDS_ITS_TABLE] = "exact"
     """What runs the frozen blocks. "auto" is the best that the machine has, each time it runs."""
     merge: Annotated[bool | Literal["auto"], _FEATURES, _FITTED, Fact.NEEDS_ITS_TABLE] = False
     """Merge similar patches in the frozen blocks. "auto" does so where no engine is much faster."""

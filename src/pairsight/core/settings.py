@@ -11,7 +11,7 @@ class Fact(Enum):
     FREE_AFTER_TRAINING = auto()
     """It may differ when a finished run is opened."""
     FREE_ON_RESUME = auto()
-    """It may differ when a run is resumed, as it does not change the result."""
+    """It may differ when a run is resumed, as it changes the result by rounding at most."""
     DECIDES_FEATURES = auto()
     """Another value needs other cached features."""
     FITTED = auto()

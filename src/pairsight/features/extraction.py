@@ -53,7 +53,7 @@ def open_stores(tower: ImageTower, taps: list[str], workers: Workers) -> dict[st
     }
     if tower.patches:
         key["patches"] = tower.patches
-    if tower.engine in ("bf16", "int8"):  # The float32 ones differ only by rounding.
+    if tower.engine != "exact":
         key["engine"] = tower.engine
     if tower.frozen_blocks.merges:
         key["merge"] = True

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from pairsight.backbones.image_tower import ImageTower
 from pairsight.backbones.settings import TextSettings
 from pairsight.backbones.text_tower import TextTower
 from pairsight.backbones.weights import Weights
@@ -34,6 +35,11 @@ class PromptCache:
         key |= {"engine": "bf16"} if bf16 else {}
         # A row ends with the logit's scale and bias, which would otherwise need the tower too.
         self._store = FeatureStore(weights.name, key, (width + 2,), "float32")
+
+    @classmethod
+    def beside(cls, tower: ImageTower) -> "PromptCache":
+        """Return the cache of an image tower's own text tower."""
+        return cls(tower.weights, tower.own_width, bf16=tower.engine == "bf16")
 
     def missing(self, prompts: Sequence[str]) -> list[str]:
         """Return the distinct prompts that are not cached."""

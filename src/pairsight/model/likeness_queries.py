@@ -32,7 +32,7 @@ def reads_text(run: StoredRun) -> bool:
 def text_query(run: StoredRun, text: str) -> Scorer:
     """Compare photos with a text, in the backbone's own shared space."""
     tower = run.deployed.tower
-    prompts = PromptCache(tower.weights, tower.own_width)
+    prompts = PromptCache.beside(tower)
     vector = prompts.encode([f"a photo of {text}."], run.workers.device).vectors[0]
     return lambda features: normalize(tower.own_feature(features.pooled), dim=1).cpu() @ vector
 

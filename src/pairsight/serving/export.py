@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from pairsight.backbones.image_tower import PIXELS
 from pairsight.core import photos
+from pairsight.core.console import say
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError, PairsightError, first_line
 from pairsight.core.files import PARTIAL_SUFFIX, write_json
@@ -132,6 +133,11 @@ def _write_graph(predictor: Predictor, path: Path) -> None:
 
 def _write_files(predictor: Predictor, folder: Path) -> None:
     network, own = predictor.network, predictor.network.workers
+    if (engine := network.tower.engine) in ("bf16", "int8"):
+        say(
+            f"The export is in float32, so its probabilities differ a little from the {engine} "
+            "engine's. They are those of --set backbone.engine=exact."
+        )
     network.place(Workers("cpu", "fp32"))  # The runtime lacks most operations in half precision.
     try:
         _write_graph(predictor, folder / MODEL)

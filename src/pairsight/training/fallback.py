@@ -40,11 +40,15 @@ def _wordless(weights: Weights) -> str | None:
 
 def _enlarged(recipe: Recipe, models: PretrainedModels, images: int, device: str) -> Recipe:
     """Take the budget's larger backbone, if it can be had."""
-    if (name := recipe.budget.larger) is None:
+    if (name := recipe.budget.larger) is None or recipe.backbone.patches not in (0, "auto"):
         return recipe
     changes = {"backbone.name": name, "budget.least_gflop": recipe.budget.larger_gflop}
-    if obstacle := _unaffordable(load_recipe(recipe, changes), models, images, device):
-        say(f"{obstacle}.")
+    try:
+        obstacle = _unaffordable(load_recipe(recipe, changes), models, images, device)
+    except InputError as error:
+        obstacle = str(error.__cause__ or error).rstrip(".")
+    if obstacle:
+        say(f"Going on without the larger backbone: {obstacle}.")
         return recipe
     return load_recipe(recipe, {"backbone.name": name})
 

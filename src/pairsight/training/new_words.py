@@ -43,7 +43,7 @@ def _marks(labels: ColumnLabels, method: Extended) -> list[Tensor]:
 
 def _read_names(network: Network, method: Extended, features: Tensor) -> None:
     if (names := method.names) is not None:
-        cache = PromptCache(network.tower.weights, network.tower.own_width)
+        cache = PromptCache.beside(network.tower)
         names.text.remember(cache.encode(names.text.prompts(), network.device))
         names.usual.copy_(torch.cat([names(block) for block in method.blocks(features)]).mean(0))
 

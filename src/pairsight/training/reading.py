@@ -10,11 +10,6 @@ _TOKENS = 64
 _BF16_GAIN = 3.0
 
 
-def _cache(network: Network) -> PromptCache:
-    tower = network.tower
-    return PromptCache(tower.weights, tower.own_width, bf16=tower.engine == "bf16")
-
-
 def _all_prompts(network: Network) -> list[str]:
     return [prompt for method in network.methods for prompt in method.list_prompts()]
 
@@ -24,14 +19,14 @@ def reading_work(network: Network) -> float:
     if not (prompts := _all_prompts(network)):
         return 0.0
     weights = sum(p.numel() for b in network.tower.encoder.blocks() for p in b.parameters())
-    work = 2 * weights * _TOKENS * len(_cache(network).missing(prompts))
+    work = 2 * weights * _TOKENS * len(PromptCache.beside(network.tower).missing(prompts))
     return work / _BF16_GAIN if network.tower.engine == "bf16" else work
 
 
 def show_prompts(network: Network) -> None:
     """Give each method the vectors of its prompts, which are read together."""
     if prompts := _all_prompts(network):
-        encoded = _cache(network).encode(prompts, network.device)
+        encoded = PromptCache.beside(network.tower).encode(prompts, network.device)
         parts = encoded.vectors.split([len(method.list_prompts()) for method in network.methods])
         for method, vectors in zip(network.methods, parts, strict=True):
             method.note_prompts(replace(encoded, vectors=vectors))

@@ -61,6 +61,7 @@ def _execute(
     training = in_content_order(data.part("train"))
     chosen = folder.read_recipe(earlier) if earlier else None
     settled = settle(recipe, models, training, len(data.records), workers.device.type, chosen)
+    settled = workers.collect(settled)[0]  # Another machine's engine may earn other choices.
     made_split = not data.split_origin
     if settled.training.refit == "auto":
         refit = chosen.training.refit if chosen else made_split

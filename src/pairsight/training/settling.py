@@ -46,7 +46,7 @@ def settle(
     device: str,
     earlier: Recipe | None = None,
 ) -> Recipe:
-    """Return the recipe with no "auto" left in its backbone, an input size and full model names.
+    """Return the recipe with an input size, full model names, and no "auto" but for its engine.
 
     Args:
         recipe: As it was requested.

@@ -5,7 +5,10 @@ from importlib.util import find_spec
 
 import torch
 
+from pairsight.backbones.engines.runtime import import_openvino
 from pairsight.backbones.settings import Engine
+from pairsight.core.console import say
+from pairsight.core.errors import first_line
 
 EXACT: Engine = "exact"
 
@@ -15,6 +18,11 @@ def available_engines() -> tuple[Engine, ...]:
     """List this processor's engines, the best first."""
     has = torch.cpu.get_capabilities()
     if not has.get("avx2") or find_spec("openvino") is None:
+        return (EXACT,)
+    try:
+        import_openvino()
+    except (ImportError, OSError) as error:
+        say(f"Going on without OpenVINO, which fails to load ({first_line(error)}). Reinstall it.")
         return (EXACT,)
     native: dict[Engine, object] = {
         # Where both are native, int8 is hardly faster, and changes the features more.
@@ -26,7 +34,7 @@ def available_engines() -> tuple[Engine, ...]:
 
 def choose_engine(asked: Engine, device: str, takes_int8: bool = True) -> Engine:
     """Return the engine asked for if this kind of device has it here, or else its best."""
-    available = available_engines() if device == "cpu" else (EXACT,)
+    available = available_engines() if device == "cpu" and asked != EXACT else (EXACT,)
     if asked in available:
         return asked
     return next(engine for engine in available if takes_int8 or engine != "int8")

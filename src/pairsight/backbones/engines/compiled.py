@@ -11,6 +11,7 @@ from pairsight.backbones.engines.graph import blocks_graph
 from pairsight.backbones.engines.runtime import import_openvino
 from pairsight.backbones.plain_blocks import PlainBlock
 from pairsight.backbones.settings import Engine
+from pairsight.core.errors import PairsightError, first_line
 
 _INT8_GROUP = 128
 """A token's activations share one scale in groups of this many, which confines an outlier."""
@@ -24,6 +25,10 @@ class CompiledBlocks:
         self._requests: dict[tuple[range, bool], Any] = {}
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy compiles for itself."""
+        return CompiledBlocks, (self._blocks, self._engine)
+
     def _compile(self, numbers: range, biased: bool) -> Any:
         blocks = [self._blocks[number - 1] for number in numbers]
         options = {
@@ -34,7 +39,14 @@ class CompiledBlocks:
             "ENABLE_CPU_PINNING": False,
         }
         graph = blocks_graph(blocks, self._engine == "int8", biased)
-        return import_openvino().Core().compile_model(graph, "CPU", options).create_infer_request()
+        try:
+            compiled = import_openvino().Core().compile_model(graph, "CPU", options)
+        except RuntimeError as error:
+            raise PairsightError(
+                f"OpenVINO cannot compile the backbone for its {self._engine} engine "
+                f"({first_line(error)}). Pass --set backbone.engine=exact."
+            ) from error
+        return compiled.create_infer_request()
 
     def run(
         self, numbers: range, hidden: Tensor, bias: Tensor | None, wanted: Collection[int]
