@@ -21,11 +21,11 @@ def _seconds_per_image(tower: ImageTower, records: list[Record], workers: Worker
     count = min(
         pixel_batch_size(tower.preprocessing, workers.device, tower.kept_share), len(records)
     )
-    tower({PIXELS: workers.send(decode(tower.preprocessing, [records[0].path]))})  # A warm-up.
-    start = time.perf_counter()
-    pixels = decode(tower.preprocessing, [record.path for record in records[:count]])
-    with workers.autocast():
-        tower({PIXELS: workers.send(pixels)}).pooled.cpu()
+    for _ in range(2):  # An engine prepares itself for a batch's shape in the first pass.
+        start = time.perf_counter()
+        pixels = decode(tower.preprocessing, [record.path for record in records[:count]])
+        with workers.autocast():
+            tower({PIXELS: workers.send(pixels)}).pooled.cpu()
     return (time.perf_counter() - start) / count
 
 
