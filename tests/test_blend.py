@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -277,3 +278,19 @@ def test_what_it_cannot_take_is_refused(tiny_settings, monkeypatch, limit, chang
     monkeypatch.setattr(f"pairsight.methods.blend.method.{limit}", 7)
     with pytest.raises(InputError, match=message):
         build("blend", tiny_settings["blend"] | changes)
+
+
+def test_several_networks_learn_apart_and_the_last_epoch_can_be_kept(train_tiny, tmp_path):
+    changes = {"method.networks": 2, "training.keep": "last", "training.epochs": 3}
+    with mock.patch("pairsight.training.loop.selection_score", side_effect=range(100, 0, -1)):
+        model = train_tiny(tmp_path / "run", "blend", changes)
+    assert model.manifest.best_epoch == 3
+    validation, method = model.assess("val"), model.network.method
+    pooled = torch.from_numpy(model.embed([r.path for r in validation.records]).features)
+    first, second = (own(pooled) for own in (method.network, *method.other_networks))
+    assert not torch.allclose(first, second, atol=0.01)
+    objects = torch.from_numpy(validation.labels[:, 1])
+    for own in (first, second):
+        assert (own[:, -4:].argmax(1) == objects).float().mean() > 0.6
+    evidence = method.embed_images(ImageFeatures(pooled), {})["object evidence"][:, 1]
+    torch.testing.assert_close(evidence, ((first + second) / 2)[:, -4:].log_softmax(1))

@@ -183,9 +183,10 @@ class Trainer:
                 return False
             entry["validation"] = metrics.to_dict()
             line += f", {describe_score(metrics)}"
-            if position.selection.offer(epoch, selection_score(metrics)):
+            selects = self.settings.keep == "best"
+            if position.selection.offer(epoch, selection_score(metrics) if selects else epoch):
                 self.best = self.network.trained_state()
-                line += " (best)"
+                line += " (best)" * selects
         self._tick()
         position.history.append(entry | {"seconds": position.seconds})
         position.epoch, position.step, position.loss_sums, position.counted_batches = (

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, pad
 
 from pairsight.core.batch import Batch, EncodedPrompts, ImageFeatures
 from pairsight.core.errors import InputError
 from pairsight.core.layout import BLANK
-from pairsight.core.settings import Settings
+from pairsight.core.settings import Fact, Settings
 from pairsight.methods.blend.language import TEXT_TERMS, Language
 from pairsight.methods.interface import ALL_LABEL_FORMS, Context, Embeddings, Method, Mixing, Needs
 from pairsight.nn.blanks import expected_counts, filled_in, known_cross_entropy, marginal_losses
@@ -54,6 +54,8 @@ class BlendSettings(Settings):
     """The `[method]` table for the blend."""
 
     hidden: PositiveInt = 768
+    networks: Annotated[int, Fact.NEEDS_ITS_TABLE] = Field(default=1, ge=1, le=16)
+    """So many networks learn side by side, each by its own loss, and their evidence is averaged."""
     dropout: float = Field(default=0.5, ge=0, lt=1)
     feature_dropout: float = Field(default=0.6, ge=0, lt=1)
     """Of the network's input."""
@@ -118,7 +120,11 @@ class Blend(Method):
                 f"{sum(self.sizes):,}. Use --recipe linear."
             )
         self.linear = Regression(width, sum(self.sizes))
-        self.network = head(width, settings.hidden, sum(self.sizes), settings.dropout)
+        self.network, *others = (
+            head(width, settings.hidden, sum(self.sizes), settings.dropout)
+            for _ in range(settings.networks)
+        )
+        self.other_networks = nn.ModuleList(others)
         self.feature_dropout = Dropout(settings.feature_dropout)
         self.gaussians = AdditiveGaussians(width, *self.sizes, settings.ridges)
         self.neighbours = Neighbours(width, settings.neighbour_width, seen + sum(self.sizes))
@@ -205,7 +211,14 @@ class Blend(Method):
         linear = known_cross_entropy(attributes, batch.attributes)
         linear = linear + known_cross_entropy(objects, batch.objects)
         decay = self.settings.linear_decay / 2 * self.linear.weight.square().sum()
-        attributes, objects = self.network(self.feature_dropout(features)).split(self.sizes, 1)
+        each = [
+            self._network_loss(network(self.feature_dropout(features)), batch)
+            for network in (self.network, *self.other_networks)
+        ]
+        return {"linear": linear + decay, "network": torch.stack(each).mean()}
+
+    def _network_loss(self, evidence: Tensor, batch: Batch) -> Tensor:
+        attributes, objects = evidence.split(self.sizes, 1)
         weights = self.counts**-self.settings.balance
         # With each pair's frequency given, the network need not learn which pairs go together.
         logits = (
@@ -213,16 +226,16 @@ class Blend(Method):
             + (self.counts * weights).log()
         )
         if self.expected is None:
-            return {
-                "linear": linear + decay,
-                "network": cross_entropy(logits, batch.pairs, weights),
-            }
+            return cross_entropy(logits, batch.pairs, weights)
         whole, labels = batch.pairs != BLANK, torch.stack([batch.attributes, batch.objects], 1)
         prior = self.expected ** (1 - self.settings.balance)
         total = marginal_losses(attributes[~whole], objects[~whole], prior, labels[~whole]).sum()
         if whole.any():
             total = total + whole.sum() * cross_entropy(logits[whole], batch.pairs[whole], weights)
-        return {"linear": linear + decay, "network": total / len(labels)}
+        return total / len(labels)
+
+    def _network_evidence(self, features: Tensor) -> Tensor:
+        return torch.stack([own(features) for own in (self.network, *self.other_networks)]).mean(0)
 
     def _places(self, labels: Tensor) -> Tensor:
         """A neighbour votes for its seen pair or, after those, for its attribute or its object."""
@@ -233,7 +246,7 @@ class Blend(Method):
     def _filled_in(self, features: Tensor, labels: Tensor) -> Tensor:
         if self.expected is None:
             return labels
-        attributes, objects = self.network(features).split(self.sizes, 1)
+        attributes, objects = self._network_evidence(features).split(self.sizes, 1)
         return filled_in(attributes, objects, self.expected ** (1 - self.settings.balance), labels)
 
     def survey(self, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
@@ -277,7 +290,8 @@ class Blend(Method):
     def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
         centred = self._centred(features.pooled)
         votes, *halves = self.neighbours(centred).split([len(self.seen_pairs), *self.sizes], 1)
-        heads = torch.stack([self.linear(features.pooled), self.network(features.pooled)], 1)
+        networks = self._network_evidence(features.pooled)
+        heads = torch.stack([self.linear(features.pooled), networks], 1)
         gaussians = self.gaussians(centred) / _GAUSSIAN_TEMPERATURE
         images = {"pair votes": (pad(votes, (0, 1)) + _VOTE_FLOOR).log()}
         for k, kind in enumerate(("attribute", "object")):
