@@ -10,11 +10,13 @@ from torch import Tensor
 from pairsight.core.errors import PairsightError
 
 MOST_BYTES_HELD = 128_000_000
+_FEW_VECTORS = 8
+"""Some methods stack a vector for each of their parts, which is cheap to hold and to score."""
 
 
 def are_tokens(values: Tensor) -> bool:
     """Whether an embedding has many vectors for each image."""
-    return values.ndim > 2
+    return values.ndim > 2 and values.shape[1] > _FEW_VECTORS
 
 
 class Spool:
@@ -28,9 +30,11 @@ class Spool:
     def add(self, block: Tensor) -> None:
         """Append some rows."""
         self._blocks.append(block)
+        if not are_tokens(block):
+            return
         self._bytes += block.nbytes
         self._no_rows = block.new_empty((0, *block.shape[1:]))
-        if not are_tokens(block) or self._bytes <= MOST_BYTES_HELD:
+        if self._bytes <= MOST_BYTES_HELD:
             return
         try:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
