@@ -3,6 +3,7 @@
 import asyncio
 import io
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -20,6 +21,12 @@ pytest_plugins = ["served"]
 
 PASS = 8
 PAIRS = [("pale red", "day"), ("green", "night"), ("green", "day")]
+
+
+def run_alone(scenario):
+    """Run on a thread, as the browser tests leave an event loop running on the main one."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, scenario).result()
 
 
 async def until(condition):
@@ -114,7 +121,7 @@ def test_different_options_share_a_pass_and_get_their_lone_answers(
         monkeypatch.setattr(Predictor, "name", counting)
         return await held.release(*sent)
 
-    replies = asyncio.run(scenario())
+    replies = run_alone(scenario())
     assert (held.passes, scored[0], sorted(scored[1:])) == ([1, 6], 1, [1, 2, 3])
     monkeypatch.undo()
     for reply, photo, options in zip(replies, photos, asked, strict=False):
@@ -132,7 +139,7 @@ def test_a_bad_photo_or_a_failure_spoils_no_other_answer(served_model, held, pho
         await held.until_decoded(3)
         return await held.release(*sent)
 
-    replies = asyncio.run(scenario())
+    replies = run_alone(scenario())
     assert [reply.status_code for reply in replies] == [200, 500, 400, 200, 400]
     assert held.passes == [1, 3, 1, 1, 1]
     for reply, result in zip(replies[::3], served_model.predict(photos[:2], 5), strict=True):
@@ -158,7 +165,7 @@ def test_a_client_that_leaves_gives_up_its_photos_and_its_room(held, photos):
         await held.until_decoded(2 * PASS)
         return await held.release(staying)
 
-    (reply,) = asyncio.run(scenario())
+    (reply,) = run_alone(scenario())
     assert (len(reply.json()["results"]), held.passes) == (2 * PASS, [1, PASS, PASS])
 
 
@@ -179,7 +186,7 @@ def test_batches_put_two_passes_at_most_ahead_of_a_single_photo(held, photos, mo
         await held.until_decoded(2 * PASS + 1)
         return await held.release(single, *batches)
 
-    assert {reply.status_code for reply in asyncio.run(scenario())} == {200}
+    assert {reply.status_code for reply in run_alone(scenario())} == {200}
     assert (top_ks.index(1), len(top_ks), max(held.passes)) == (2 * PASS, 3 * len(photos) + 1, PASS)
 
 
@@ -190,12 +197,12 @@ def test_more_clients_than_places_are_all_answered(held, photos):
         await held.until_decoded(server.MAX_REQUESTS - 1)
         return await held.release(*sent)
 
-    assert {reply.status_code for reply in asyncio.run(scenario())} == {200}
+    assert {reply.status_code for reply in run_alone(scenario())} == {200}
 
 
 def test_a_large_body_is_read_whole(served_model, held, photos):
     Image.open(io.BytesIO(photos[0])).resize((700, 700)).save(large := io.BytesIO(), "BMP")
-    reply = asyncio.run(held.client.post("/predict", content=large.getvalue()))
+    reply = run_alone(held.client.post("/predict", content=large.getvalue()))
     assert_same(reply.json(), *served_model.predict(large.getvalue(), 5))
 
 
@@ -222,5 +229,5 @@ def test_the_queue_keeps_its_order_and_its_length():
             assert not entered
         await asyncio.gather(first, last)
 
-    asyncio.run(scenario())
+    run_alone(scenario())
     assert entered == ["first", "last"]
