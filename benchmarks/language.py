@@ -96,7 +96,8 @@ def real_logits(inputs: Inputs) -> Iterator[str]:
     texts = [f"a photo of a {a} {o}." for a in attributes for o in objects]
     for name in _DUAL_ENCODERS:
         out = inputs.scratch / name
-        model = pairsight.zero_shot(attributes, objects, out, backbone=name)
+        exact = {"backbone.engine": "exact"}
+        model = pairsight.zero_shot(attributes, objects, out, backbone=name, settings=exact)
         tower, bank = model.network.tower, model.open_bank
         pixels = torch.from_numpy(np.stack([tower.preprocessing(path) for path in paths]))
         ((_, ours),) = bank.rows(bank.embed([tower({PIXELS: pixels})]))

@@ -45,7 +45,7 @@ def train(
         bool | None,
         Option(
             help="Then train a second model on all rows, for `predict`. "
-            "`default` and `fast` do, unless the data gives a split."
+            "`default`, `fast` and `best` do, unless the data gives a split."
         ),
     ] = None,
     *,

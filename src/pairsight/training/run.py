@@ -168,8 +168,8 @@ def train(
         settings: Any other changes to the recipe, as in `{"method.alpha": 0.2}`.
         resume: Go on from the run's last checkpoint, if it has one.
         overwrite: Replace the run that `out` holds, once the new one is whole.
-        refit: Then train a second model on all the rows, which `predict` uses. "default" and
-            "fast" do so unless the data gives a split.
+        refit: Then train a second model on all the rows, which `predict` uses. "default",
+            "fast" and "best" do so unless the data gives a split.
         **data_settings: Keys of the recipe's `[data]` table, such as `group_column`,
             `attribute_column` (one name or several), `several` and `partial`.
     """
