@@ -15,11 +15,12 @@ def main() -> None:
     """Plot each recipe's closed-world test AUC against its time from a cold cache."""
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
-    rows = _ROW.findall((_DOCS / "results.md").read_text("utf-8"))
-    for recipe, auc, spread, minutes, processor in rows:
+    sections = (_DOCS / "results.md").read_text("utf-8").split("\n## ")
+    section = next(text for text in sections if text.startswith("UT-Zappos"))
+    for recipe, auc, spread, minutes, processor in _ROW.findall(section):
         point = int(minutes), float(auc)
         axes.errorbar(*point, float(spread), fmt="o", capsize=3)
-        axes.annotate(f"{recipe} {processor}", point, xytext=(7, -3), textcoords="offset points")
+        axes.annotate(f"{recipe} {processor}", point, xytext=(7, -8), textcoords="offset points")
     axes.axhline(46.4, color="grey", linestyle=":")
     axes.text(0.5, 46, "I2CD's paper: CLIP ViT-L/14 on a GPU", color="grey", va="top")
     axes.set(xlabel="Minutes on 2 cores, from a cold cache", ylabel="Test AUC on UT-Zappos")

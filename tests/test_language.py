@@ -26,7 +26,6 @@ from pairsight.recipes.resolving import fallen_back, load_recipe
 from pairsight.training import earlier_recipes
 from pairsight.training.fallback import choose_backbone
 from pairsight.training.mixing import fit_mix
-from pairsight.training.settling import settle
 
 SIGLIP = "google/siglip2-base-patch16-224"
 SMALL = {"budget.areas": [32 * 32], "hidden": 16, "epochs": 2}
@@ -204,43 +203,6 @@ def test_the_choice_of_backbone(
     assert chosen.backbone.name == ("facebook/dinov2-small" if reason else SIGLIP)
     assert (reason or "also reads") in capsys.readouterr().err
     assert bool(asked) == (reason is None or not is_online)
-
-
-@pytest.mark.parametrize(
-    ("images", "offline", "changes", "expected"),
-    [
-        (5_000, "none", {}, "large"),
-        (5_000, "large", {}, "base"),
-        (5_000, "refused", {}, "base"),
-        (5_000, "siglip", {}, "dinov2"),
-        (5_000, "none", {"backbone.name": SIGLIP}, "base"),
-        (30_000, "none", {}, "base"),
-        (100_000, "none", {}, "dinov2"),
-    ],
-)
-def test_best_takes_the_largest_backbone_that_it_can_have(
-    models, monkeypatch, images, offline, changes, expected
-):
-    def weights(_models, name):
-        if offline == "refused" and "large" in name:
-            raise pairsight.InputError(f"{name}: the hub refused access.")
-        if offline in name:
-            raise UnreachableModelError(name)
-        return find_weights(models["dual-siglip2"])
-
-    monkeypatch.setattr(PretrainedModels, "weights", weights)
-    recipe = load_recipe("best", changes | {"backbone.engine": "exact"})
-    chosen = choose_backbone(recipe, PretrainedModels(), images, "cpu")
-    assert expected in chosen.backbone.name
-    assert chosen.method["language"] == (expected != "dinov2")
-
-
-def test_a_resumed_run_keeps_the_larger_backbone(models, toy_records):
-    recipe = load_recipe("best", {"budget.larger": models["dual-siglip2"], "backbone.area": 1024})
-    arguments = PretrainedModels(), toy_records, len(toy_records), "cpu"
-    first = settle(recipe, *arguments)
-    assert first.backbone.name == models["dual-siglip2"]
-    assert settle(recipe, *arguments, earlier=first) == first
 
 
 def test_best_of_the_first_release_resumes_as_it_began():

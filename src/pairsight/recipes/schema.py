@@ -75,10 +75,6 @@ class BudgetSettings(Settings):
     """With fewer training images, nothing is tuned."""
     least_gflop: float = Field(default=0.0, ge=0)
     """A photo's work at the smallest area. Stated here, it can rule a backbone out undownloaded."""
-    larger: Annotated[str | None, Fact.NEEDS_ITS_TABLE] = None
-    """A dual encoder to take in place of the recipe's own backbone, if the budget allows."""
-    larger_gflop: Annotated[float, Fact.NEEDS_ITS_TABLE] = Field(default=0.0, ge=0)
-    """A photo's work with it, at the largest area."""
 
 
 class FeasibilitySettings(Settings):

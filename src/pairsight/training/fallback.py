@@ -1,4 +1,4 @@
-"""Deciding on the recipe's dual encoder, a larger one, or the `[fallback]` values."""
+"""Deciding whether a run can have its recipe's dual encoder, or takes the `[fallback]` values."""
 
 from pairsight.backbones.model_files import readers
 from pairsight.backbones.text_encoders import is_dual_encoder
@@ -38,27 +38,10 @@ def _wordless(weights: Weights) -> str | None:
     return None if has_tokenizer else f"{weights.name} lacks its tokenizer"
 
 
-def _enlarged(recipe: Recipe, models: PretrainedModels, images: int, device: str) -> Recipe:
-    """Take the budget's larger backbone, if it can be had."""
-    if (name := recipe.budget.larger) is None or recipe.backbone.patches not in (0, "auto"):
-        return recipe
-    changes = {"backbone.name": name, "budget.least_gflop": recipe.budget.larger_gflop}
-    try:
-        obstacle = _unaffordable(load_recipe(recipe, changes), models, images, device)
-    except InputError as error:
-        obstacle = str(error.__cause__ or error).rstrip(".")
-    if obstacle:
-        say(f"Going on without the larger backbone: {obstacle}.")
-        return recipe
-    return load_recipe(recipe, {"backbone.name": name})
-
-
 def choose_backbone(recipe: Recipe, models: PretrainedModels, images: int, device: str) -> Recipe:
     """Return the recipe itself or, with its `fallback` left empty, what it falls back to."""
     if not recipe.fallback:
         return recipe
-    if "backbone.name" in recipe.fallback:
-        recipe = _enlarged(recipe, models, images, device)
     name, may_swap = recipe.backbone.name, "backbone.name" in recipe.fallback
     obstacle = _unaffordable(recipe, models, images, device) if may_swap else None
     if obstacle is None and (obstacle := _wordless(models.weights(name))):

@@ -64,10 +64,8 @@ def settle(
             settle_merging(recipe, models, device), training, images, device, models
         )
     else:
-        if recipe.fallback and recipe.backbone.name != earlier.backbone.name:
-            recipe = load_recipe(recipe, {"backbone.name": earlier.backbone.name})
-        if not earlier.fallback:
-            recipe = fallen_back(recipe)
+        if recipe.fallback and not earlier.fallback:
+            recipe = fallen_back(load_recipe(recipe, {"backbone.name": earlier.backbone.name}))
         recipe = _as_first_chosen(recipe, earlier)
     torch.manual_seed(recipe.seed)
     return _with_size_and_names(recipe, models, training)
