@@ -19,7 +19,7 @@ BENCHMARKS = {
     "open-world-i2cd": "evaluation:open_world_i2cd",
     "extraction": "extraction:benchmark_photos",
     "engines": "engines:speeds",
-    "engine-start": "engines:compiling",
+    "merge-accuracy": "engines:merging_accuracy",
     "engine-accuracy": "engines:accuracy",
     "large-photos": "extraction:large_photos",
     "prediction": "extraction:prediction",

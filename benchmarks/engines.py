@@ -1,8 +1,7 @@
 """The engines' speed beside their peers, and what each costs in accuracy."""
 
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,8 @@ from pairsight.features.images import ImageSet
 from pairsight.features.verified_data import verify_once
 from pairsight.recipes.resolving import load_recipe
 
-_PHOTOS, _TURNS, _SEEDS = 70, 3, 3
-_BACKBONES = {"default": (144, 192), "blend": (140, 196)}
+_PHOTOS, _TURNS, _SEEDS = 32, 3, 3
+_BACKBONES = {"default": (192, 256), "blend": (140, 196)}
 _FORMS = {
     "exact": ("exact", False),
     "exact, merged": ("exact", True),
@@ -73,7 +72,7 @@ def _peers(inputs: Inputs, tower: ImageTower, paths: list[str]) -> dict[str, Cal
 @torch.no_grad()
 def speeds(inputs: Inputs) -> Iterator[str]:
     """Time UT-Zappos photos from files to a cold cache, and compare the features with exact's."""
-    records = read_data(inputs.ut_zappos).records[::400][:_PHOTOS]
+    records = read_data(inputs.ut_zappos).records[::900][:_PHOTOS]
     records = verify_once(Dataset("", records))[0].records
 
     def extract(tower: ImageTower) -> torch.Tensor:
@@ -103,24 +102,11 @@ def speeds(inputs: Inputs) -> Iterator[str]:
             yield line
 
 
-@torch.no_grad()
-def compiling(inputs: Inputs) -> Iterator[str]:
-    """Time the first photo of a process, which compiles, and the second."""
-    for name, form in _forms().items():
-        settings = load_recipe("default", form | {"backbone.size": (144, 192)}).backbone
-        tower, times = ImageTower(find_weights(settings.name), settings).eval(), []
-        for _ in range(2):
-            start = time.perf_counter()
-            tower.frozen(tower.blank(), tower.taps)
-            times.append(time.perf_counter() - start)
-        yield f"{name}: {times[0]:.2f} s, then {times[1]:.2f} s"
-
-
-def accuracy(inputs: Inputs) -> Iterator[str]:
-    """Train on each engine's features, and then run the float32 model on the other engines."""
+def _aucs(
+    inputs: Inputs, forms: dict[str, dict[str, Any]], moved_to: Collection[str] = ()
+) -> Iterator[str]:
+    """Train in each form, and then run the first form's model on other engines."""
     figures: dict[str, list[float]] = defaultdict(list)
-    # float32 stands for exact, whose features it gives to within rounding.
-    forms = {name: form for name, form in _forms().items() if "exact" not in name}
     for seed in range(_SEEDS):
         for name, form in forms.items():
             settings = inputs.settings | form
@@ -129,7 +115,19 @@ def accuracy(inputs: Inputs) -> Iterator[str]:
             )
             figures[name].append(model.evaluate().auc)
             figures[f"{name}, validation"].append(model.evaluate(split="val").auc)
-        for name in sorted(forms.keys() & {"int8", "bf16"}):
-            moved = pairsight.load(inputs.scratch / "float32", settings={"backbone.engine": name})
-            figures[f"float32, moved to {name}"].append(moved.evaluate().auc)
+        for name in moved_to:
+            first = inputs.scratch / next(iter(forms))
+            moved = pairsight.load(first, settings={"backbone.engine": name})
+            figures[f"moved to {name}"].append(moved.evaluate().auc)
     yield from spreads(figures)
+
+
+def accuracy(inputs: Inputs) -> Iterator[str]:
+    """Compare the engines' AUCs. float32 stands for exact, which it equals to within rounding."""
+    forms = {name: form for name, form in _forms().items() if name in ("float32", "int8", "bf16")}
+    return _aucs(inputs, forms, list(forms)[1:])
+
+
+def merging_accuracy(inputs: Inputs) -> Iterator[str]:
+    """Compare AUCs with whole and with merged patches, on the machine's best engine."""
+    return _aucs(inputs, {"whole": {"backbone.merge": False}, "merged": {"backbone.merge": True}})

@@ -16,7 +16,7 @@ import pairsight
 from pairsight.backbones import frozen_blocks
 from pairsight.backbones.engines import choice
 from pairsight.backbones.image_tower import PIXELS, BackboneSettings, ImageTower
-from pairsight.backbones.merging import Tokens
+from pairsight.backbones.merging import Tokens, merge_steps
 from pairsight.backbones.weights import find_weights
 from pairsight.core.devices import Workers
 from pairsight.core.errors import InputError
@@ -34,6 +34,7 @@ PIXEL_BATCH = torch.from_numpy(np.random.default_rng(0).integers(256, size=(5, 3
 def machine(monkeypatch):
     """Gives the machine these engines, and lets "auto" use them for tiny models too."""
     monkeypatch.setattr(frozen_blocks, "_LEAST_WEIGHTS", 1)
+    monkeypatch.setattr("pairsight.training.budget._PATCHES_TO_MERGE", 16)
     return lambda *engines: monkeypatch.setattr(choice, "available_engines", lambda: engines)
 
 
@@ -82,7 +83,7 @@ def _merged_by_loop(values, groups):
 
 def test_merging_twice_equals_a_loop_over_groups_of_patches():
     patches = torch.randn(2, 20, 6, generator=torch.Generator().manual_seed(0))
-    merged = Tokens(patches).merged(torch.nn.Identity()).merged(torch.nn.Identity())
+    merged = Tokens(patches).merged(torch.nn.Identity(), 0.7).merged(torch.nn.Identity(), 0.7)
     for own, unmerged, sizes in zip(patches, merged.unmerged(), merged.sizes, strict=True):
         groups = [[patch] for patch in range(20)]
         for _ in range(2):
@@ -145,6 +146,17 @@ def test_the_choice_of_engine_and_merging(models, machine, best, name, asked, de
     backbone = settle_merging(recipe, PretrainedModels(), device).backbone
     engine = ImageTower(find_weights(models[name]), backbone).frozen_blocks.engine(device)
     assert (engine, backbone.merge) == expected
+
+
+@pytest.mark.parametrize(("side", "merges"), [(24, False), (32, True)])
+def test_few_patches_are_not_merged(models, machine, side, merges):
+    machine("float32", "exact")
+    recipe = load_recipe("blend", {"backbone.name": models["siglip"], "size": [side, side]})
+    assert settle_merging(recipe, PretrainedModels(), "cpu").backbone.merge is merges
+
+
+def test_siglip_merges_only_in_its_upper_half():
+    assert min(merge_steps(12)) >= 6
 
 
 def test_an_openvino_that_fails_to_load_is_named_and_left_out(monkeypatch, capsys):

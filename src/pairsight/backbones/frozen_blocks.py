@@ -9,7 +9,7 @@ from torch import Tensor
 from pairsight.backbones.engines.choice import EXACT, choose_engine
 from pairsight.backbones.engines.compiled import CompiledBlocks
 from pairsight.backbones.image_stages import ImageEncoder
-from pairsight.backbones.merging import Tokens, merge_points
+from pairsight.backbones.merging import Tokens, merge_steps
 from pairsight.backbones.plain_blocks import PlainBlock
 from pairsight.backbones.settings import Engine
 from pairsight.core.console import say
@@ -72,11 +72,11 @@ class FrozenBlocks:
         if not plainly and self._is_unannounced:
             self._is_unannounced = False
             say(f"The backbone runs on {self.describe(device)}.")
-        points = merge_points(len(self._encoder.blocks())) if self.merges else []
+        steps = merge_steps(len(self._encoder.blocks())) if self.merges else {}
         tokens = Tokens(hidden)
-        for start, end in pairwise([0, *(k for k in points if k < min(last, self._depth)), last]):
+        for start, end in pairwise([0, *(k for k in steps if k < min(last, self._depth)), last]):
             if start:
-                tokens = tokens.merged(self._plain[start].norms[0])
+                tokens = tokens.merged(self._plain[start].norms[0], steps[start])
             numbers = range(start + 1, end + 1)
             own = [k for k in numbers if k in wanted or k == end]
             for number, values in run(numbers, tokens.values, tokens.attention_bias, own).items():

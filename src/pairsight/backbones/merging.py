@@ -11,16 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-_KEPT = 0.7
-_STEPS_AT = (4 / 12, 7 / 12)
-"""As shares of the depth. The two steps leave 71% of the operations."""
+_STEPS = {6 / 12: 0.7, 7 / 12: 0.6}
+"""The share of tokens kept, by share of the depth. They leave 73% of the operations. Lower down,
+SigLIP has not yet made a plain patch into the token that gathers the whole photo, and needs it."""
 _NEVER, _ALWAYS = -2.0, 2.0
 """Beyond any cosine."""
 
 
-def merge_points(depth: int) -> list[int]:
-    """List the blocks after which patches are merged, counting from 1."""
-    return sorted({round(share * depth) for share in _STEPS_AT} - {0, depth})
+def merge_steps(depth: int) -> dict[int, float]:
+    """Return the share of the tokens that is kept after some blocks, which count from 1."""
+    steps = {round(place * depth): kept for place, kept in _STEPS.items()}
+    return {block: kept for block, kept in steps.items() if 0 < block < depth}
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,14 @@ class Tokens:
             return self.values
         return self.values.gather(1, self.owners[..., None].expand(-1, -1, self.values.shape[2]))
 
-    def merged(self, norm: nn.Module) -> "Tokens":
-        """Merge away the tokens most like an earlier one, as the next block's `norm` sees them."""
+    def merged(self, norm: nn.Module, share: float) -> "Tokens":
+        """Keep the share least like an earlier token, as the next block's `norm` sees them."""
         with torch.autocast(self.values.device.type, enabled=False):
             values, count = self.values.float(), self.values.shape[1]
             unit, places = normalize(norm(values), dim=2), torch.arange(count, device=values.device)
             likeness = unit @ unit.transpose(1, 2)
             to_earlier = likeness.masked_fill(places[:, None] <= places, _NEVER).amax(2)
-            kept = to_earlier.topk(round(_KEPT * count), largest=False).indices
+            kept = to_earlier.topk(round(share * count), largest=False).indices
             likeness = likeness.masked_fill(places[:, None] == places, _ALWAYS)
             owners = likeness.gather(2, kept[:, None].expand(-1, count, -1)).argmax(2)
             shares = (owners[:, None] == places[: kept.shape[1], None]).float()

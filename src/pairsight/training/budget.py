@@ -23,6 +23,8 @@ from pairsight.training.photo_shape import usual_size
 
 _NOMINAL_FLOPS = {"cpu": 110e9, "mps": 1e12, "cuda": 4e12}
 _ENGINE_GAINS = {"int8": 2.3, "bf16": 2.7}
+_PATCHES_TO_MERGE = 160
+"""Among fewer, too few are alike."""
 PASSES_TO_TRAIN = 3
 """A backward pass costs about two forward ones."""
 _BACKDROP_SAMPLE = 100
@@ -42,14 +44,10 @@ def settle_merging(recipe: Recipe, models: PretrainedModels, device: str) -> Rec
         return recipe
     merges = backbone.engine == "auto" and device == "cpu"
     if merges := merges and choose_engine("auto", device) not in _ENGINE_GAINS:
-        tower = models.image_tower(_frozen_if_auto(backbone), needs_of(recipe))
-        merges = tower.encoder.takes_merging and tower.frozen_blocks.gains_from_engines
+        tower = models.image_tower(backbone, needs_of(recipe))
+        patches = tower.preprocessing.height * tower.preprocessing.width / tower.encoder.stride**2
+        merges = tower.encoder.takes_merging and patches >= _PATCHES_TO_MERGE
     return recipe.model_copy(update={"backbone": backbone.model_copy(update={"merge": merges})})
-
-
-def _frozen_if_auto(backbone: BackboneSettings) -> BackboneSettings:
-    frozen = backbone.model_copy(update={"tune": "none", "tuned_blocks": 0})
-    return frozen if backbone.tune == "auto" else backbone
 
 
 def training_passes(
@@ -102,7 +100,8 @@ def fit_budget(
         return recipe
     if asked.patches == "auto":
         asked = asked.model_copy(update={"patches": 0})
-    chosen = _frozen_if_auto(asked)
+    frozen = asked.model_copy(update={"tune": "none", "tuned_blocks": 0})
+    chosen = frozen if asked.tune == "auto" else asked
     tower = models.image_tower(chosen, needs_of(recipe))
     engine = tower.frozen_blocks.engine(device)
     allowed = allowed_operations(budget, device, engine)

@@ -60,12 +60,10 @@ def settle(
     torch.manual_seed(recipe.seed)
     if earlier is None:
         recipe = choose_backbone(recipe, models, images, device)
-        recipe = fit_budget(
-            settle_merging(recipe, models, device), training, images, device, models
-        )
+        recipe = fit_budget(recipe, training, images, device, models)
     else:
         if recipe.fallback and not earlier.fallback:
             recipe = fallen_back(load_recipe(recipe, {"backbone.name": earlier.backbone.name}))
         recipe = _as_first_chosen(recipe, earlier)
     torch.manual_seed(recipe.seed)
-    return _with_size_and_names(recipe, models, training)
+    return settle_merging(_with_size_and_names(recipe, models, training), models, device)
