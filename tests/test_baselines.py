@@ -503,7 +503,7 @@ def test_troika_can_start_from_its_prompts_at_full_width(parts):
 @torch.no_grad()
 def test_many_tokens_wait_in_a_file_and_are_scored_a_few_at_a_time(parts, monkeypatch):
     method, _ = parts("troika")
-    batches = [ImageFeatures(torch.randn(30, 24), torch.randn(30, 5, 24)) for _ in range(3)]
+    batches = [ImageFeatures(torch.randn(30, 24), torch.randn(30, 17, 24)) for _ in range(3)]
     bank, sizes, score = PrototypeBank(method, VOCABULARY.all_pairs()), [], method.score
     held = bank.embed(batches)
     expected = score(held, bank.prototypes, PAIRS)

@@ -1,6 +1,8 @@
 """The engines and the merging of patches, against plain PyTorch."""
 
+import gc
 import shutil
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +26,7 @@ from pairsight.features.extraction import open_stores
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.resolving import built_in_recipes, load_recipe
 from pairsight.training.budget import allowed_operations, settle_merging
+from pairsight.training.signals import stop_requests
 
 HERE = choice.available_engines()
 needs_openvino = pytest.mark.skipif(HERE == ("exact",), reason="this processor has only PyTorch")
@@ -69,6 +72,17 @@ def test_a_compiled_engine_merges_as_pytorch_does_at_any_batch_size_and_on_threa
         deepcopy(tower)({PIXELS: PIXEL_BATCH}).pooled, plain, atol=1e-4, rtol=0
     )
     assert not torch.allclose(_tower(models, "siglip")({PIXELS: PIXEL_BATCH}).pooled, plain)
+
+
+@needs_openvino
+def test_ctrl_c_is_handled_after_engines_have_come_and_gone(models):
+    tower = _tower(models, "siglip", engine="float32", merge=True)
+    tower({PIXELS: PIXEL_BATCH})
+    del tower
+    gc.collect()
+    with stop_requests() as stop:
+        signal.raise_signal(signal.SIGINT)
+    assert stop.is_set()
 
 
 def _merged_by_loop(values, groups):

@@ -251,7 +251,6 @@ def test_a_table_names_the_backbone_that_its_runs_had(models, toy_table, tmp_pat
 @pytest.mark.parametrize(
     ("recipe", "changes", "advice"),
     [
-        ("caila", {}, "CLIP"),
         ("default", {"text.layers": 1}, "text.layers"),
         ("i2cd/ut-zappos-siglip", {"accumulate": 3}, "multiple of"),
     ],

@@ -104,7 +104,7 @@ def test_predict_reuses_features_by_content(model, folder, tmp_path, empty_cache
     assert not empty_cache.exists()
     first = fresh.predict(photos, 3)
     monkeypatch.setattr(
-        ImageTower, "frozen", lambda s, x, t: passes.append(len(x)) or frozen(s, x, t)
+        ImageTower, "frozen", lambda s, x, *a, **k: passes.append(len(x)) or frozen(s, x, *a, **k)
     )
     second = fresh.predict(photos, 3)
     assert passes == [1]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pairsight.backbones.engines.graph import blocks_graph
-from pairsight.backbones.engines.runtime import import_openvino
+from pairsight.backbones.engines.runtime import openvino_core
 from pairsight.backbones.plain_blocks import PlainBlock
 from pairsight.backbones.settings import Engine
 from pairsight.core.errors import PairsightError, first_line
@@ -40,7 +40,7 @@ class CompiledBlocks:
         }
         graph = blocks_graph(blocks, self._engine == "int8", biased)
         try:
-            compiled = import_openvino().Core().compile_model(graph, "CPU", options)
+            compiled = openvino_core().compile_model(graph, "CPU", options)
         except RuntimeError as error:
             raise PairsightError(
                 f"OpenVINO cannot compile the backbone for its {self._engine} engine "

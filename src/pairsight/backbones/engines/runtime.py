@@ -3,6 +3,7 @@
 import sys
 from functools import cache
 from types import ModuleType
+from typing import Any
 
 _CONVERTER = "openvino.tools.ovc"
 
@@ -18,3 +19,9 @@ def import_openvino() -> ModuleType:
         if sys.modules.get(_CONVERTER) is None:
             sys.modules.pop(_CONVERTER, None)
     return openvino
+
+
+@cache
+def openvino_core() -> Any:
+    """Return the process's one core. After a core is freed, a signal such as Ctrl-C can crash."""
+    return import_openvino().Core()
