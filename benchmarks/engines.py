@@ -18,12 +18,13 @@ from pairsight.core.devices import Workers
 from pairsight.core.parallel import chunks
 from pairsight.data.dataset import Dataset
 from pairsight.data.sources import read_data
-from pairsight.features.extraction import pixel_batch_size
 from pairsight.features.images import ImageSet
 from pairsight.features.verified_data import verify_once
 from pairsight.recipes.resolving import load_recipe
 
-_PHOTOS, _TURNS, _SEEDS = 32, 3, 3
+_PHOTOS, _TURNS, _SEEDS = 16, 1, 3
+_PEER_BATCH = 8
+"""The exported model takes one batch size, so this divides `_PHOTOS`."""
 _BACKBONES = {"default": (192, 256), "blend": (140, 196)}
 _FORMS = {
     "exact": ("exact", False),
@@ -55,7 +56,7 @@ def _peers(inputs: Inputs, tower: ImageTower, paths: list[str]) -> dict[str, Cal
     options = {"interpolate_pos_encoding": True} if tower.encoder.pools_by_attention else {}
 
     def batches() -> Iterator[torch.Tensor]:
-        for own in chunks(paths, pixel_batch_size(tower.preprocessing, torch.device("cpu"))):
+        for own in chunks(paths, _PEER_BATCH):
             photos = [Image.open(path).convert("RGB") for path in own]
             ready = processor(photos, size=size, do_center_crop=False, return_tensors="pt")
             yield ready.pixel_values
