@@ -211,6 +211,14 @@ def test_best_of_the_first_release_resumes_as_it_began():
     assert earlier_recipes.as_named_then("best", load_recipe("fast")) == "best"
 
 
+@pytest.mark.parametrize("name", ["deca", "deca/ut-zappos", "compcos"])
+def test_a_run_begun_on_the_first_releases_resnet_resumes_on_it(name):
+    begun = load_recipe(name, {"backbone.name": "timm/resnet18.a1_in1k"})
+    assert begun != load_recipe(name)
+    assert earlier_recipes.as_named_then(name, begun) == begun
+    assert earlier_recipes.as_named_then("fast", begun) == "fast"
+
+
 def test_a_backbone_without_a_text_tower_trains_as_fast_does(models, rows, tmp_path, capsys):
     checksums = []
     for recipe in ("default", "fast"):

@@ -53,7 +53,7 @@ def hub_error(name: str, error: BaseException, lacking: list[str]) -> InputError
     ):
         return InputError(
             f"{name}: neither a folder nor a model on the Hugging Face hub. Check the name (such "
-            "as facebook/dinov2-small or timm/resnet18.a1_in1k). For a private model, run "
+            "as facebook/dinov2-small or timm/resnet18.tv_in1k). For a private model, run "
             "`hf auth login`."
         )
     if status in (401, 403):

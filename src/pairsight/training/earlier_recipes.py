@@ -5,6 +5,7 @@ from pairsight.recipes.schema import Recipe
 from pairsight.runs.manifest import Manifest
 
 _FIRST_BEST = "The default on SigLIP-B/16: more accurate, and about five times as slow."
+_FIRST_RESNET, _RESNET = "timm/resnet18.a1_in1k", "timm/resnet18.tv_in1k"
 
 
 def as_named_then(name: str, begun: Recipe) -> Recipe | str:
@@ -13,6 +14,8 @@ def as_named_then(name: str, begun: Recipe) -> Recipe | str:
         return begun
     if name == begun.method["name"] == "i2cd":
         return load_recipe(name, {"method.factor_gradient": begun.method["factor_gradient"]})
+    if begun.backbone.name == _FIRST_RESNET and load_recipe(name).backbone.name == _RESNET:
+        return load_recipe(name, {"backbone.name": _FIRST_RESNET})
     return name
 
 

@@ -16,7 +16,7 @@ from pairsight.data.sources import Source
 from pairsight.methods.registry import code_digest
 from pairsight.model.model import Model
 from pairsight.model.pretrained import PretrainedModels
-from pairsight.recipes.resolving import Overrides, load_recipe
+from pairsight.recipes.resolving import Overrides, built_in_recipes, load_recipe
 from pairsight.recipes.schema import Recipe, parse_recipe
 from pairsight.runs import folder as files
 from pairsight.runs import ownership
@@ -182,7 +182,7 @@ def train(
     }
     named |= {f"data.{key}": value for key, value in data_settings.items()}
     overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
-    if recipe in (None, "best", "i2cd") and resume and folder.has(files.MANIFEST):
+    if recipe in (None, *built_in_recipes()) and resume and folder.has(files.MANIFEST):
         begun = draft_of(folder) if ownership.has_replacement(folder) else folder
         own = parse_recipe(begun.read_manifest().requested, str(begun.file(files.MANIFEST)))
         recipe = own if recipe is None else as_named_then(str(recipe), own)
