@@ -68,7 +68,9 @@ class FrozenBlocks:
         """Yield the wanted blocks' outputs, from the stem's. `plainly` keeps to PyTorch."""
         run, last, device = self._run_plainly, max(wanted), hidden.device.type
         if not plainly and (engine := self.engine(device)) != EXACT:
-            run = self._compiled.setdefault(engine, CompiledBlocks(self._plain, engine)).run
+            if engine not in self._compiled:
+                self._compiled[engine] = CompiledBlocks(self._plain, engine)
+            run = self._compiled[engine].run
         if not plainly and self._is_unannounced:
             self._is_unannounced = False
             say(f"The backbone runs on {self.describe(device)}.")
