@@ -294,3 +294,14 @@ def test_several_networks_learn_apart_and_the_last_epoch_can_be_kept(train_tiny,
         assert (own[:, -4:].argmax(1) == objects).float().mean() > 0.6
     evidence = method.embed_images(ImageFeatures(pooled), {})["object evidence"][:, 1]
     torch.testing.assert_close(evidence, ((first + second) / 2)[:, -4:].log_softmax(1))
+
+
+@pytest.mark.parametrize(("spare", "keep", "epoch"), [(0, "best", 1), (1, "last", 2)])
+def test_too_few_validation_images_choose_no_epoch(
+    trained, train_tiny, tmp_path, monkeypatch, spare, keep, epoch
+):
+    enough = len(trained("blend").assess("val").records) + spare
+    monkeypatch.setattr("pairsight.training.settling._ENOUGH_TO_CHOOSE", enough)
+    with mock.patch("pairsight.training.loop.selection_score", side_effect=range(100, 0, -1)):
+        model = train_tiny(tmp_path / "run", "blend", {"training.keep": "auto"}, epochs=2)
+    assert (model.recipe.training.keep, model.manifest.best_epoch) == (keep, epoch)

@@ -39,8 +39,8 @@ class TrainingSettings(Settings):
     clip_norm: float | None = Field(default=None, gt=0)
     partners: PartnerSource = "dataset"
     select_on: World = "closed"
-    keep: Annotated[Literal["best", "last"], Fact.NEEDS_ITS_TABLE] = "best"
-    """The epoch with the best validation AUC, or the last, as a few unseen pairs can mislead."""
+    keep: Annotated[Literal["best", "last", "auto"], Fact.NEEDS_ITS_TABLE] = "best"
+    """The epoch with the best validation AUC, or the last. "auto" needs enough images to choose."""
     patience: int = Field(default=0, ge=0)
     """Stop after this many epochs without a better validation AUC. 0 never stops early."""
     refit: bool | Literal["auto"] = False

@@ -25,5 +25,9 @@ def as_begun(recipe: Recipe, earlier: Manifest) -> Recipe:
         recipe = fallen_back(recipe)
     if earlier.first_format > 1:
         return recipe
-    training = {"training.folds": 0, "training.refit": recipe.training.refit is True}
+    training: dict[str, object] = {
+        "training.folds": 0,
+        "training.refit": recipe.training.refit is True,
+    }
+    training |= {"training.keep": "best"}
     return load_recipe(recipe, training | {"backbone.engine": "exact", "backbone.merge": False})

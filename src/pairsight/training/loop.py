@@ -183,7 +183,7 @@ class Trainer:
                 return False
             entry["validation"] = metrics.to_dict()
             line += f", {describe_score(metrics)}"
-            selects = self.settings.keep == "best"
+            selects = self.settings.keep != "last"
             if position.selection.offer(epoch, selection_score(metrics) if selects else epoch):
                 self.best = self.network.trained_state()
                 line += " (best)" * selects

@@ -30,7 +30,7 @@ from pairsight.training.earlier_recipes import as_begun, as_named_then
 from pairsight.training.forecast import expected_seconds
 from pairsight.training.label_forms import require_label_forms, require_labels
 from pairsight.training.run_data import run_data
-from pairsight.training.settling import settle
+from pairsight.training.settling import settle, settle_training
 from pairsight.training.stages import FIRST, Stages
 from pairsight.training.trackers import require_tracker
 
@@ -63,9 +63,7 @@ def _execute(
     settled = settle(recipe, models, training, len(data.records), workers.device.type, chosen)
     settled = workers.collect(settled)[0]  # Another machine's engine may earn other choices.
     made_split = not data.split_origin
-    if settled.training.refit == "auto":
-        refit = chosen.training.refit if chosen else made_split
-        settled = load_recipe(settled, {"training.refit": refit})
+    settled = settle_training(settled, data, chosen)
     run = Stages(settled, models, data, folder, workers)
     manifest = files.Manifest(
         pairsight_version=__version__,

@@ -4,7 +4,7 @@ import torch
 
 from pairsight.core.console import say
 from pairsight.core.settings import Fact
-from pairsight.data.dataset import Record
+from pairsight.data.dataset import Dataset, Record
 from pairsight.model.needs import needs_of
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.resolving import fallen_back, load_recipe
@@ -12,6 +12,9 @@ from pairsight.recipes.schema import Recipe
 from pairsight.training.budget import fit_budget, settle_merging
 from pairsight.training.fallback import choose_backbone
 from pairsight.training.photo_shape import usual_size
+
+_ENOUGH_TO_CHOOSE = 100
+"""On fewer validation images, an early epoch often wins by chance."""
 
 
 def _as_first_chosen(recipe: Recipe, earlier: Recipe) -> Recipe:
@@ -67,3 +70,17 @@ def settle(
         recipe = _as_first_chosen(recipe, earlier)
     torch.manual_seed(recipe.seed)
     return settle_merging(_with_size_and_names(recipe, models, training), models, device)
+
+
+def settle_training(recipe: Recipe, data: Dataset, earlier: Recipe | None) -> Recipe:
+    """Settle the `[training]` keys that depend on the split, as a resumed run first did."""
+    keep = "best" if len(data.part("val")) >= _ENOUGH_TO_CHOOSE else "last"
+    suited = {"refit": not data.split_origin, "keep": keep}
+    return load_recipe(
+        recipe,
+        {
+            f"training.{key}": getattr(earlier.training, key) if earlier else value
+            for key, value in suited.items()
+            if getattr(recipe.training, key) == "auto"
+        },
+    )
