@@ -14,6 +14,10 @@ class ImageFeatures:
     tokens: Tensor | None = None
     """(B, N, D) from the last block, for methods that ask for them, or (B, K, N, D) from K."""
 
+    def at(self, rows: slice | list[int] | Tensor) -> "ImageFeatures":
+        """Return some of the images."""
+        return ImageFeatures(self.pooled[rows], None if self.tokens is None else self.tokens[rows])
+
 
 @dataclass(frozen=True)
 class EncodedPrompts:

@@ -25,10 +25,7 @@ class Question:
 
 
 def _select(features: ImageFeatures, rows: list[int]) -> ImageFeatures:
-    if len(rows) == len(features.pooled):
-        return features
-    tokens = features.tokens
-    return ImageFeatures(features.pooled[rows], None if tokens is None else tokens[rows])
+    return features if len(rows) == len(features.pooled) else features.at(rows)
 
 
 def _shortened(result: ImageResult, top_k: int) -> ImageResult:

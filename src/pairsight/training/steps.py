@@ -86,9 +86,7 @@ class BatchRunner:
             partners = self._partners(plan, 0), self._partners(plan, 1)
             return Batch(features, targets[0], targets[1], targets[2], plan.size, *partners)
         rows = self.workers.send(torch.from_numpy(photos))
-        own = ImageFeatures(
-            features.pooled[rows], None if features.tokens is None else features.tokens[rows]
-        )
+        own = features.at(rows)
         return Batch(own, targets[0], targets[1], targets[2], len(rows)) if len(rows) else None
 
     def _seed(self, seed: int) -> None:
