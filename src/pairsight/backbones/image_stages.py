@@ -64,6 +64,10 @@ class ImageEncoder(Pretrained):
         """Return the model's own (B, D) feature, from the last block's output."""
         return self.tokens(hidden[:, :1])[:, 0]
 
+    def place_tokens(self, tokens: Tensor) -> Tensor:
+        """Map `tokens`' output linearly to the space of `pooled`. Needs `pools_by_attention`."""
+        raise NotImplementedError
+
     def summary(self, hidden: Tensor) -> Tensor:
         """Return the class token, if any, beside the mean of the other tokens."""
         tokens = self.tokens(hidden)

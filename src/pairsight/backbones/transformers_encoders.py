@@ -229,6 +229,11 @@ class _Siglip(ImageEncoder):
         pooled = _attend_once(head.attention, head.probe[0, 0], self.tokens(hidden))
         return pooled + head.mlp(head.layernorm(pooled))
 
+    def place_tokens(self, tokens: Tensor) -> Tensor:
+        # What the head's attention would pass on if it met only one token, without its biases.
+        attention = self.model.head.attention
+        return tokens @ (attention.out_proj.weight @ attention.in_proj_weight.chunk(3)[2]).T
+
 
 def _resampling(source: int, target: int) -> Tensor:
     """Return the (target, source) weights of linear interpolation with antialiasing."""

@@ -45,6 +45,8 @@ class Needs:
     """That the losses' gradients reach the image tower through the partners too."""
     lower_blocks: int = 0
     """With `tokens`: not the last block's, but those of K blocks evenly spaced below it."""
+    drops_tokens: bool = False
+    """That `embed_images` returns none of them. Only then can a run with `tokens` gain words."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class JointSpace:
     """Every phrase that stands for each attribute, and for each object."""
     columns: slice | None = None
     """Where that feature lies in `ImageFeatures.pooled`."""
+    place_tokens: Callable[[Tensor], Tensor] | None = None
+    """A linear map from tokens to this space, if the model has one that keeps their meaning."""
 
 
 @dataclass(frozen=True)
@@ -192,6 +196,9 @@ class Method(nn.Module):
 
     def preview(self, features: Tensor, labels: Tensor) -> None:
         """See a sample of training features, with their (B, 2) labels, before training starts."""
+
+    def preview_tokens(self, tokens: Tensor, labels: Tensor) -> None:
+        """Like `preview`, with a smaller sample's tokens, for a method that needs them."""
 
     def begin_epoch(self, epoch: int) -> None:
         """Prepare for an epoch, counted from 0. Keep any result in a buffer, for resuming."""

@@ -53,6 +53,7 @@ def context_for(
         all_phrases_for(vocabulary.attributes, recipe.text),
         all_phrases_for(vocabulary.objects, recipe.text),
     )
+    place = tower.encoder.place_tokens if tower.encoder.pools_by_attention else None
     return Context(
         vocabulary=vocabulary,
         attribute_phrases=attributes,
@@ -64,7 +65,7 @@ def context_for(
         towers_are_aligned=is_dual and same_model and unchanged and not recipe.text.layers,
         candidates=torch.from_numpy(listed) if needs.candidates else None,
         image_tower=tower if needs.upper_blocks else None,
-        joint_space=JointSpace(tower.own_width, tower.own_feature, names, tower.own_columns)
+        joint_space=JointSpace(tower.own_width, tower.own_feature, names, tower.own_columns, place)
         if is_dual
         else None,
         is_one_pair=layout.is_one_pair,

@@ -109,10 +109,14 @@ class Extended(Method):
                 self.words[kind] = NewWords(own).to(self.old_bias.device)
         self.load_state_dict(state, strict=False)
 
-    def blocks(self, features: Tensor) -> Iterator[Tensor]:
+    def blocks(self, features: ImageFeatures) -> Iterator[ImageFeatures]:
         """Yield as many images at a time as whole rows of scores allow."""
-        whole = torch.compiler.is_compiling()
-        yield from [features] if whole else features.split(max(self.bank.rows_held // 4, 1))
+        if torch.compiler.is_compiling():
+            yield features
+            return
+        step = max(self.bank.rows_held // 4, 1)
+        for start in range(0, len(features.pooled), step):
+            yield features.at(slice(start, start + step))
 
     def old_logits(self, images: Embeddings) -> Tensor:
         """Return (B, A, O) for the old words, whose softmax is the pairs' probability."""
@@ -128,8 +132,8 @@ class Extended(Method):
             text = self.names(features)
         return text[:, :, : self.old_sizes[1]], text[:, : self.old_sizes[0]].transpose(1, 2)
 
-    def _embedded(self, features: Tensor) -> Embeddings:
-        images = self.base.embed_images(ImageFeatures(features), self.bank.concepts)
+    def _embedded(self, block: ImageFeatures) -> Embeddings:
+        features, images = block.pooled, self.base.embed_images(block, self.bank.concepts)
         logits, texts = self.old_logits(images), self.texts(features)
         halves = logits.logsumexp(2), logits.logsumexp(1)
         added = {"every pair": halves[0].logsumexp(1, keepdim=True)}
@@ -149,7 +153,7 @@ class Extended(Method):
         return self.bank.prototypes[stand_ins[:, 0] * self.old_sizes[1] + stand_ins[:, 1]]
 
     def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
-        return join_embeddings(map(self._embedded, self.blocks(features.pooled)))
+        return join_embeddings(map(self._embedded, self.blocks(features)))
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:
         placed = self._placed(pairs)

@@ -18,6 +18,7 @@ def needs_of(recipe: Recipe) -> Needs:
 
 
 def can_gain_words(recipe: Recipe) -> bool:
-    """Whether pooled features alone give each pair a score that other candidates do not change."""
+    """Whether each pair's score is cheap, and one that other candidates do not change."""
     needs = needs_of(recipe)
-    return not (recipe.method_type.has_normaliser or needs.tokens or needs.upper_blocks)
+    keeps_tokens = needs.tokens and not needs.drops_tokens
+    return not (recipe.method_type.has_normaliser or keeps_tokens or needs.upper_blocks)

@@ -66,7 +66,7 @@ class TrainingSettings(Settings):
 
 
 class BudgetSettings(Settings):
-    """The `[budget]` table: the bounds of an "auto" `backbone.area`, `patches` or `tune`."""
+    """The `[budget]` table: the bounds of an "auto" `backbone.area`, `tune` and the like."""
 
     minutes: float = Field(default=4.0, gt=0, le=1e6)
     """For the backbone's work, at a nominal speed for the kind of device."""
@@ -75,6 +75,8 @@ class BudgetSettings(Settings):
     """With fewer training images, nothing is tuned."""
     least_gflop: float = Field(default=0.0, ge=0)
     """A photo's work at the smallest area. Stated here, it can rule a backbone out undownloaded."""
+    patch_gigabytes: float = Field(default=4.0, ge=0)
+    """The most cache that an "auto" `method.patchwise` may fill with the photos' patches."""
 
 
 class FeasibilitySettings(Settings):

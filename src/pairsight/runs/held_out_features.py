@@ -1,13 +1,14 @@
 """Some labelled images' features, kept so that words can be added without the photos."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pairsight.core.batch import ImageFeatures
 from pairsight.core.layout import BLANK, ColumnLabels
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.features.images import ImageSet
@@ -21,15 +22,31 @@ class HeldOutFeatures:
 
     features: Tensor
     labels: list[ColumnLabels]
+    tokens: Tensor | None = None
+    """In half precision, for a method that needs them. They are too large to be stored."""
 
     @classmethod
     def of(
-        cls, images: ImageSet, labels: Sequence[ColumnLabels], most: int = MOST_IMAGES
+        cls,
+        images: ImageSet,
+        labels: Sequence[ColumnLabels],
+        most: int = MOST_IMAGES,
+        with_tokens: bool = False,
     ) -> "HeldOutFeatures":
         """Keep the first images, which in content order are a random sample."""
         rows = np.arange(min(len(images), most))
-        features = torch.cat([batch.pooled.float().cpu() for batch in images.features(rows)])
-        return cls(features, [own[rows] for own in labels])
+        features, tokens = [], []
+        for batch in images.features(rows):
+            features.append(batch.pooled.float().cpu())
+            if with_tokens and batch.tokens is not None:
+                tokens.append(batch.tokens.half().cpu())
+        kept = [own[rows] for own in labels]
+        return cls(torch.cat(features), kept, torch.cat(tokens) if tokens else None)
+
+    def on(self, device: torch.device) -> ImageFeatures:
+        """Return the images as a method takes them."""
+        tokens = None if self.tokens is None else self.tokens.to(device).float()
+        return ImageFeatures(self.features.to(device), tokens)
 
     def renumbered(self, old: Sequence[Vocabulary], new: Sequence[Vocabulary]) -> "HeldOutFeatures":
         """Return the same images, labelled in vocabularies that have more words."""
@@ -37,7 +54,7 @@ class HeldOutFeatures:
         for own, before, after in zip(self.labels, old, new, strict=True):
             attributes, objects = (np.append(places, BLANK) for places in before.places_in(after))
             labels.append(ColumnLabels(attributes[own.values], objects[own.objects]))
-        return HeldOutFeatures(self.features, labels)
+        return replace(self, labels=labels)
 
     def joined(self, other: "HeldOutFeatures") -> "HeldOutFeatures":
         """Return these images and then the other's."""

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairsight.core.batch import ImageFeatures
 from pairsight.core.files import write_bytes
 from pairsight.core.vocabulary import Vocabulary
 from pairsight.data.dataset import Record
@@ -98,14 +97,15 @@ def write_extended_run(
     fields = _widened(model.field_calibration, model, vocabularies)
     place.write_calibration(model.calibration_for(), fields)
     place.write_tensors(files.WORDS, tensors)
-    place.write_tensors(files.HELD_OUT, material.held_out.to_tensors())
+    if material.held_out.tokens is None:
+        place.write_tensors(files.HELD_OUT, material.held_out.to_tensors())
     place.write_tensors(files.EXAMPLES, material.examples.to_tensors())
     if manifest.feasibility_threshold is not None:
         place.write_tensors(files.FEASIBILITY, {"scores": _feasibility(model, vocabularies[0])})
     if model.layout.is_one_pair:
         extend_network(network, vocabularies, model.open_calibrations, model.recipe, tensors)
         labels = material.held_out.labels[0].cases()[1]
-        features = ImageFeatures(material.held_out.features.to(network.device))
+        features = material.held_out.on(network.device)
         images = PrototypeBank(network.method, labels[:1]).embed([features])
         place.write_tensors(files.VALIDATION, ValidationSample(images, labels).to_tensors())
     manifest.status = "finished"

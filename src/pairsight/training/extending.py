@@ -134,7 +134,9 @@ def _material(
     else:
         say("This run keeps no validation features, so they are read from its validation photos.")
         photos = sorted(held_out_data(model, "val").records, key=lambda record: record.digest)
-        held_out = _features(model, network, photos[: HeldOutFeatures.MOST_IMAGES], vocabularies)
+        images = ImageSet(photos[: HeldOutFeatures.MOST_IMAGES], network.tower, model.workers)
+        labels = column_labels(images.records, vocabularies)
+        held_out = HeldOutFeatures.of(images, labels, with_tokens=True)
     examples = _features(model, network, records, vocabularies)
     if files.EXAMPLES in model.manifest.checksums:
         examples = stored(files.EXAMPLES).joined(examples)

@@ -53,4 +53,5 @@ def ready_trainer(
         show_prompts(network)
         preparation.fit_standardisation(network, images)
         preparation.show_preview(network, images)
+        preparation.show_tokens(network, images)
     return trainer

@@ -41,11 +41,12 @@ def _marks(labels: ColumnLabels, method: Extended) -> list[Tensor]:
     return list(map(torch.from_numpy, marks))
 
 
-def _read_names(network: Network, method: Extended, features: Tensor) -> None:
+def _read_names(network: Network, method: Extended, features: ImageFeatures) -> None:
     if (names := method.names) is not None:
         cache = PromptCache.beside(network.tower)
         names.text.remember(cache.encode(names.text.prompts(), network.device))
-        names.usual.copy_(torch.cat([names(block) for block in method.blocks(features)]).mean(0))
+        logits = [names(block.pooled) for block in method.blocks(features)]
+        names.usual.copy_(torch.cat(logits).mean(0))
 
 
 def _shifts(contests: list[tuple[Tensor, int]]) -> Tensor:
@@ -89,12 +90,13 @@ def fit_column(material: Material, column: int, method: Extended) -> None:
     network = material.network
     sample = slice(max(_MOST_SCORES // int(np.prod([len(own) for own in method.orders])), 50))
     features = material.held_out.features[sample]
-    placed = features.to(network.device)
+    placed = material.held_out.on(network.device).at(sample)
     _read_names(network, method, placed)
-    blocks = (method.bank.embed([ImageFeatures(block)]) for block in method.blocks(placed))
+    blocks = (method.bank.embed([block]) for block in method.blocks(placed))
     old = torch.cat([method.old_logits(images).cpu() for images in blocks])
     old = old - old.logsumexp((1, 2), keepdim=True)
-    texts, in_examples = method.texts(placed), _marks(material.examples.labels[column], method)
+    texts = method.texts(placed.pooled)
+    in_examples = _marks(material.examples.labels[column], method)
     marks = _marks(material.held_out.labels[column][sample], method)
     shown = [own[:, :size] for own, size in zip(marks, method.old_sizes, strict=True)]
     words, odds = {}, {}

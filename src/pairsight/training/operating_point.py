@@ -119,7 +119,7 @@ def store_operating_point(
     room = kept_scores(len(labels[0]), len(labels))
     trials = Trials.of(choosers, images, labels, places[sample], room)
     folder.write_tensors(files.TRIALS, trials.to_tensors())
-    if can_gain_words(recipe):
+    if can_gain_words(recipe) and not network.needs.tokens:
         kept = HeldOutFeatures.of(validation.images, validation.columns)
         folder.write_tensors(files.HELD_OUT, kept.to_tensors())
     return threshold

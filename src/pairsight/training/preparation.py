@@ -12,6 +12,7 @@ from pairsight.core.layout import BLANK, ColumnLabels, Layout
 from pairsight.core.vocabulary import Indices, Vocabulary
 from pairsight.data.dataset import Record
 from pairsight.features.images import ImageSet
+from pairsight.methods.interface import Method
 from pairsight.model.columns import column_labels
 from pairsight.model.network import Network
 from pairsight.model.pretrained import PretrainedModels
@@ -23,6 +24,7 @@ from pairsight.training.settling import settle
 
 _STATISTICS_SAMPLE = 1024
 _PREVIEW_SAMPLE = 4096
+_TOKEN_SAMPLE = 512
 _SURVEY_BATCH = 1024
 
 
@@ -50,7 +52,7 @@ def build_network(
 
 def _finite_rows(features: torch.Tensor) -> torch.Tensor:
     """Mark the images that may enter a statistic, which a single NaN would spoil for all."""
-    finite = features.isfinite().all(1)
+    finite = features.isfinite().flatten(1).all(1)
     if not finite.all():
         say(f"Leaving out {int((~finite).sum()):,} image(s) whose features are not finite.")
     return finite
@@ -98,6 +100,19 @@ def show_preview(network: Network, images: ImageSet) -> None:
         )
         features = torch.cat([batch.pooled for batch in images.features(sample)])
         method.preview(*_finite_cases(features, own[sample]))
+
+
+@torch.no_grad()
+def show_tokens(network: Network, images: ImageSet) -> None:
+    """Give a method that previews tokens those of the first images, which are a random sample."""
+    if not network.needs.tokens or type(network.method).preview_tokens is Method.preview_tokens:
+        return
+    sample = np.arange(len(images))[:_TOKEN_SAMPLE]
+    tokens = torch.cat([b.tokens for b in images.features(sample) if b.tokens is not None])
+    columns = column_labels(images.records, network.vocabularies)
+    for method, own in zip(network.methods, columns, strict=True):
+        if len((cases := _finite_cases(tokens, own[sample]))[0]):
+            method.preview_tokens(*cases)
 
 
 def _finite_cases(

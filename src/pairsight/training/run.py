@@ -30,7 +30,7 @@ from pairsight.training.earlier_recipes import as_begun, as_named_then
 from pairsight.training.forecast import expected_seconds
 from pairsight.training.label_forms import require_label_forms, require_labels
 from pairsight.training.run_data import run_data
-from pairsight.training.settling import settle, settle_training
+from pairsight.training.settling import settle, settle_patchwise, settle_training
 from pairsight.training.stages import FIRST, Stages
 from pairsight.training.trackers import require_tracker
 
@@ -61,6 +61,7 @@ def _execute(
     training = in_content_order(data.part("train"))
     chosen = folder.read_recipe(earlier) if earlier else None
     settled = settle(recipe, models, training, len(data.records), workers.device.type, chosen)
+    settled = settle_patchwise(settled, models, data, chosen)
     settled = workers.collect(settled)[0]  # Another machine's engine may earn other choices.
     made_split = not data.split_origin
     settled = settle_training(settled, data, chosen)

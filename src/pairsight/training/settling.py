@@ -5,6 +5,8 @@ import torch
 from pairsight.core.console import say
 from pairsight.core.settings import Fact
 from pairsight.data.dataset import Dataset, Record
+from pairsight.methods.blend.method import BlendSettings
+from pairsight.methods.blend.patchwise import MOST_CONCEPTS
 from pairsight.model.needs import needs_of
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.recipes.resolving import fallen_back, load_recipe
@@ -70,6 +72,35 @@ def settle(
         recipe = _as_first_chosen(recipe, earlier)
     torch.manual_seed(recipe.seed)
     return settle_merging(_with_size_and_names(recipe, models, training), models, device)
+
+
+def _against_patchwise(recipe: Recipe, models: PretrainedModels, data: Dataset) -> str | None:
+    tower, words = models.image_tower(recipe.backbone, needs_of(recipe)), data.vocabularies()[0]
+    if not (recipe.method["language"] and tower.encoder.pools_by_attention):
+        return "it starts from SigLIP's words"
+    if not data.layout.is_one_pair:
+        return "it is for one pair a photo"
+    if len(words.attributes) + len(words.objects) > MOST_CONCEPTS:
+        return f"it takes up to {MOST_CONCEPTS} attributes and objects together"
+    patches = tower.preprocessing.height * tower.preprocessing.width / tower.encoder.stride**2
+    size = 2e-9 * len(data.records) * patches * tower.hidden_width
+    if size > (most := recipe.budget.patch_gigabytes):
+        return f"the patches would fill {size:.1f} GB, and budget.patch_gigabytes is {most:g}"
+    return None
+
+
+def settle_patchwise(
+    recipe: Recipe, models: PretrainedModels, data: Dataset, earlier: Recipe | None
+) -> Recipe:
+    """Settle the blend's `patchwise` for a backbone that is settled, as a resumed run first did."""
+    own = recipe.method_settings
+    if not isinstance(own, BlendSettings) or own.patchwise != "auto":
+        return recipe
+    if earlier:
+        return load_recipe(recipe, {"method.patchwise": earlier.method["patchwise"]})
+    if obstacle := _against_patchwise(recipe, models, data):
+        say(f"The patchwise part is left out, as {obstacle}.")
+    return load_recipe(recipe, {"method.patchwise": obstacle is None})
 
 
 def settle_training(recipe: Recipe, data: Dataset, earlier: Recipe | None) -> Recipe:

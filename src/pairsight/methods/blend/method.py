@@ -14,6 +14,7 @@ from pairsight.core.errors import InputError
 from pairsight.core.layout import BLANK
 from pairsight.core.settings import Fact, Settings
 from pairsight.methods.blend.language import TEXT_TERMS, Language
+from pairsight.methods.blend.patchwise import MOST_CONCEPTS, Patchwise
 from pairsight.methods.interface import ALL_LABEL_FORMS, Context, Embeddings, Method, Mixing, Needs
 from pairsight.nn.blanks import expected_counts, filled_in, known_cross_entropy, marginal_losses
 from pairsight.nn.concepts import by_pair, sum_by_pair
@@ -43,6 +44,7 @@ _START = {
 _ATTRIBUTE, _OBJECT, _GAUSSIANS, _FREQUENCIES = slice(3), slice(3, 6), slice(6, 8), slice(8, 11)
 _PAIR_VOTES, _TEXT = 11, slice(12, 12 + len(TEXT_TERMS))
 _RIDGE, _RIDGE_START, _RIDGE_SCALE = "ridge attribute", 0.8, 10.0
+_PATCHWISE, _PATCHWISE_START, _PATCHWISE_SCALE = "patchwise", 0.4, 4.0
 _VOTE_FLOOR = 0.01
 _MOST_FEATURES, _MOST_CONCEPTS = 20_000, 10_000
 _FARTHEST = 6.0
@@ -74,16 +76,19 @@ class BlendSettings(Settings):
     templates: Templates = (TEMPLATE,)
     most_prompts: PositiveInt = MOST_PROMPTS
     """With more, a sum of two vectors stands for each pair's prompt."""
+    patchwise: Annotated[bool | Literal["auto"], Fact.NEEDS_ITS_TABLE] = False
+    """Also look for both words in one patch. "auto" does so on SigLIP, if the budget has room."""
 
 
 class Blend(Method):
-    """Scores a pair by a weighted sum of log-evidence from five parts, or six.
+    """Scores a pair by a weighted sum of log-evidence from five parts, or up to seven.
 
     Two parts are trained by gradient: linear heads, and a network whose attribute and object
     evidence must add up to name the pair. Label frequencies are counted. Two parts are solved
     afterwards, from one pass over the training images: additive Gaussians and nearest neighbours.
-    With `language`, so is the evidence of the labels' words. The library then fits the weights on
-    validation data, and keeps a simpler mix if that does better there.
+    With `language`, so is the evidence of the labels' words. With `patchwise`, a third part is
+    trained, on the patches. The library then fits the weights on validation data, and keeps a
+    simpler mix if that does better there.
 
     An image with half a pair trains the network by that half's marginal likelihood, and votes
     for that half. The other solved parts get the network's guess at its blank. Labels beyond one
@@ -94,6 +99,7 @@ class Blend(Method):
     settings_type = BlendSettings
     label_forms = ALL_LABEL_FORMS
     sized_by_data = ("neighbours.vectors", "neighbours.pairs")
+    rate_scales = (("patchwise", 20.0),)
     settings: BlendSettings
     mean: Tensor
     spread: Tensor
@@ -104,7 +110,7 @@ class Blend(Method):
 
     @classmethod
     def needs(cls, settings: BlendSettings) -> Needs:
-        return Needs(survey=True)
+        return Needs(survey=True, tokens=settings.patchwise is True, drops_tokens=True)
 
     def __init__(self, settings: BlendSettings, context: Context) -> None:
         super().__init__(settings, context)
@@ -139,6 +145,14 @@ class Blend(Method):
             self._space = space = context.require_joint_space()
             text = PairPrompts(space.names, settings.templates, space.width, settings.most_prompts)
             self.language = Language(text)
+        self.patchwise: Patchwise | None = None
+        if settings.patchwise is True:
+            if sum(self.sizes) > MOST_CONCEPTS:
+                raise InputError(
+                    f"method.patchwise takes up to {MOST_CONCEPTS} attributes and objects "
+                    f"together, not {sum(self.sizes):,}. Set method.patchwise=false."
+                )
+            self.patchwise = Patchwise(context.token_width, self.sizes)
         self.ridge: Ridge | None = None
         if not context.is_one_pair:
             emphasised = context.joint_space.columns if context.joint_space else None
@@ -146,10 +160,11 @@ class Blend(Method):
         self._terms = (
             *_START,
             *(TEXT_TERMS if self.language else ()),
+            *[_PATCHWISE] * bool(self.patchwise),
             *[_RIDGE] * bool(self.ridge),
         )
         # Epochs are judged by the parts that exist before the survey.
-        early = self.mixing().start * self._weights_of("network", "frequency")
+        early = self.mixing().start * self._weights_of("network", "frequency", _PATCHWISE)
         self.register_buffer(
             "mix", self._weights_of("linear") if "network" in settings.without else early
         )
@@ -163,6 +178,12 @@ class Blend(Method):
 
     def mixing(self) -> Mixing:
         usual = self._usual_mixing()
+        if self.patchwise:
+            # Where one object fills the photo, its patches can mislead.
+            own = self._weights_of(_PATCHWISE)
+            simpler = usual.simpler | {"the mix without patches": usual}
+            start, free = usual.start + _PATCHWISE_START * own, usual.free | (own > 0)
+            usual = replace(usual, start=start, free=free, simpler=simpler)
         if len(self.seen_pairs):
             return usual
         # With no seen pair, no bias can lift the unseen ones. And the heads, told of no pair, have
@@ -173,7 +194,7 @@ class Blend(Method):
         return replace(usual, start=start, simpler=simpler)
 
     def _usual_mixing(self) -> Mixing:
-        used = 1 - self._weights_of("text", *self.settings.without)
+        used = 1 - self._weights_of("text", _PATCHWISE, *self.settings.without)
         fallbacks = {}
         if "linear" not in self.settings.without:
             fallbacks["the linear heads alone"] = self._weights_of("linear")
@@ -205,6 +226,12 @@ class Blend(Method):
         self.expected = expected_counts(pad(self.counts, (0, 1))[self.columns], attributes, objects)
         self.frequencies = log_frequencies(self.expected)
 
+    def preview_tokens(self, tokens: Tensor, labels: Tensor) -> None:
+        assert self.patchwise is not None
+        self.patchwise.measure(tokens)
+        if self.language and self._space.place_tokens:
+            self.patchwise.start_from(self.language.text, self._space.place_tokens, tokens, labels)
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         features = batch.features.pooled
         attributes, objects = self.linear(features).split(self.sizes, 1)
@@ -215,23 +242,28 @@ class Blend(Method):
             self._network_loss(network(self.feature_dropout(features)), batch)
             for network in (self.network, *self.other_networks)
         ]
-        return {"linear": linear + decay, "network": torch.stack(each).mean()}
+        losses = {"linear": linear + decay, "network": torch.stack(each).mean()}
+        if self.patchwise and (whole := batch.pairs != BLANK).any():
+            a, o = self.seen_pairs.T
+            evidence = self.patchwise(batch.features.tokens)[:, a, o]
+            losses[_PATCHWISE] = self._among_seen(evidence[whole], batch.pairs[whole])
+        return losses
+
+    def _among_seen(self, logits: Tensor, pairs: Tensor) -> Tensor:
+        weights = self.counts**-self.settings.balance
+        # With each pair's frequency given, a part need not learn which pairs go together.
+        return cross_entropy(logits + (self.counts * weights).log(), pairs, weights)
 
     def _network_loss(self, evidence: Tensor, batch: Batch) -> Tensor:
         attributes, objects = evidence.split(self.sizes, 1)
-        weights = self.counts**-self.settings.balance
-        # With each pair's frequency given, the network need not learn which pairs go together.
-        logits = (
-            torch.add(*by_pair(attributes, objects, self.seen_pairs))
-            + (self.counts * weights).log()
-        )
+        logits = torch.add(*by_pair(attributes, objects, self.seen_pairs))
         if self.expected is None:
-            return cross_entropy(logits, batch.pairs, weights)
+            return self._among_seen(logits, batch.pairs)
         whole, labels = batch.pairs != BLANK, torch.stack([batch.attributes, batch.objects], 1)
         prior = self.expected ** (1 - self.settings.balance)
         total = marginal_losses(attributes[~whole], objects[~whole], prior, labels[~whole]).sum()
         if whole.any():
-            total = total + whole.sum() * cross_entropy(logits[whole], batch.pairs[whole], weights)
+            total = total + whole.sum() * self._among_seen(logits[whole], batch.pairs[whole])
         return total / len(labels)
 
     def _network_evidence(self, features: Tensor) -> Tensor:
@@ -288,10 +320,14 @@ class Blend(Method):
         return ((features - self.mean) / self.spread).clamp(-_FARTHEST, _FARTHEST)
 
     def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
-        centred = self._centred(features.pooled)
+        images = self._pooled_evidence(features.pooled)
+        return images | ({_PATCHWISE: self.patchwise(features.tokens)} if self.patchwise else {})
+
+    def _pooled_evidence(self, features: Tensor) -> Embeddings:
+        centred = self._centred(features)
         votes, *halves = self.neighbours(centred).split([len(self.seen_pairs), *self.sizes], 1)
-        networks = self._network_evidence(features.pooled)
-        heads = torch.stack([self.linear(features.pooled), networks], 1)
+        networks = self._network_evidence(features)
+        heads = torch.stack([self.linear(features), networks], 1)
         gaussians = self.gaussians(centred) / _GAUSSIAN_TEMPERATURE
         images = {"pair votes": (pad(votes, (0, 1)) + _VOTE_FLOOR).log()}
         for k, kind in enumerate(("attribute", "object")):
@@ -304,9 +340,9 @@ class Blend(Method):
             )
             images[f"{kind} evidence"] = torch.cat(parts, 1)
         if self.ridge:
-            images[_RIDGE] = _RIDGE_SCALE * self.ridge(features.pooled)
+            images[_RIDGE] = _RIDGE_SCALE * self.ridge(features)
         if self.language:
-            images |= self.language(self._space.locate(features.pooled))
+            images |= self.language(self._space.locate(features))
         return images
 
     def effects(self, images: Embeddings) -> tuple[Tensor, Tensor]:
@@ -329,11 +365,14 @@ class Blend(Method):
         primitives = sum_by_pair(*self.effects(images), pairs)
         if self.language:
             primitives.add_(self.language.rest(images, pairs, mix[_TEXT]))
+        if self.patchwise:
+            weight = _PATCHWISE_SCALE * mix[self._terms.index(_PATCHWISE)]
+            primitives.add_(weight * images[_PATCHWISE][:, a, o])
         votes = images["pair votes"].index_select(1, self.columns[a, o])
         return primitives.add_(constants).add_(votes.mul_(mix[_PAIR_VOTES]))
 
     def spaces(self, features: ImageFeatures) -> Embeddings:
-        images = self.embed_images(features, {})
+        images = self._pooled_evidence(features.pooled)
         attributes, objects = (values.softmax(1).sqrt() for values in self.effects(images))
         likeness = self.neighbours.locate(self._centred(features.pooled))
         return {"attribute": attributes, "object": objects, "pair": likeness}
