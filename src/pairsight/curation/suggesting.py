@@ -17,7 +17,7 @@ from pairsight.data.image_files import image_paths
 from pairsight.data.near_duplicates import copy_pairs, originals
 from pairsight.data.table_files import TableFile
 from pairsight.data.verification import Sketch, stacked
-from pairsight.features.images import ImageSet
+from pairsight.features.images import ImageSet, worth_caching
 from pairsight.features.verified_data import verify_once
 from pairsight.model.model import Model, load
 from pairsight.model.predictor import Predictor
@@ -119,7 +119,8 @@ def suggest(
     distinct = list({record.digest: record for record in reversed(data.records)}.values())[::-1]
     records, predictor, picked = _new(model, distinct, sketches), model.predictor(), []
     if records:
-        image_set = ImageSet(records, predictor.network.tower, model.workers)
+        runner = predictor.network.tower, model.workers
+        image_set = ImageSet(records, *runner, worth_caching(*runner, len(records)))
         looks = zip(*(_look(predictor, batch) for batch in image_set.features()), strict=True)
         doubts, guesses = map(np.concatenate, looks)
         shortlist = (-doubts).argsort(kind="stable")[: _SHORTLIST * top_k]

@@ -8,23 +8,34 @@ from torch import Tensor
 
 from pairsight.backbones.image_tower import PIXELS, ImageTower
 from pairsight.core.batch import ImageFeatures
-from pairsight.core.console import progress
+from pairsight.core.console import progress, say, size_text
 from pairsight.core.devices import Workers
 from pairsight.core.parallel import map_ahead
 from pairsight.core.vocabulary import Indices
 from pairsight.data.dataset import Record
 from pairsight.features.extraction import decode, extract, open_stores, pixel_batch_size
+from pairsight.features.photo_stream import MOST_ADDED_BYTES
 
 _POOLED_BATCH = 1024
+
+
+def worth_caching(tower: ImageTower, workers: Workers, images: int) -> bool:
+    """Whether the cache should take photos that are seen once. Their tokens could fill a disk."""
+    stores = open_stores(tower, tower.taps, workers).values() if tower.gives_tokens else ()
+    if (size := images * sum(store.row_bytes for store in stores)) > MOST_ADDED_BYTES:
+        say(f"Going on without the feature cache, where the patches would fill {size_text(size)}.")
+    return size <= MOST_ADDED_BYTES
 
 
 class ImageSet:
     """The tower's inputs for some records: cached taps if any block is frozen, else pixels."""
 
-    def __init__(self, records: Sequence[Record], tower: ImageTower, workers: Workers) -> None:
+    def __init__(
+        self, records: Sequence[Record], tower: ImageTower, workers: Workers, cache: bool = True
+    ) -> None:
         self.records, self._tower, self._workers = records, tower, workers
         self._rows: dict[str, Indices] = {}
-        if tower.taps:
+        if tower.taps and cache:
             stores = open_stores(tower, tower.taps, workers)
             paths, digests = [r.path for r in records], [r.digest for r in records]
             self._rows = extract(tower, stores, paths, digests, workers)
@@ -47,7 +58,7 @@ class ImageSet:
         """Yield the features of some images, or all, in order and in batches."""
         tower, workers = self._tower, self._workers
         images = np.arange(len(self)) if images is None else images
-        heavy = tower.frozen_depth < tower.depth or tower.gives_tokens
+        heavy = tower.frozen_depth < tower.depth or tower.gives_tokens or not self._rows
         size = (
             pixel_batch_size(tower.preprocessing, workers.device, tower.kept_share)
             if heavy

@@ -13,7 +13,7 @@ from pairsight.data.columns import column_key
 from pairsight.data.dataset import Dataset, DataSettings, Record
 from pairsight.data.photo_lists import ListedPhoto, PhotoList
 from pairsight.data.tables import from_inert
-from pairsight.features.images import ImageSet
+from pairsight.features.images import ImageSet, worth_caching
 from pairsight.features.verified_data import verify_once
 from pairsight.model.columns import column_labels
 from pairsight.model.predictor import Predictor
@@ -77,7 +77,9 @@ class _Cells:
 def _answers(
     run: StoredRun, predictor: Predictor, records: list[Record]
 ) -> Iterator[tuple[int, ImageResult]]:
-    """Yield a result or an error for each record, by its place. Features are cached."""
+    """Yield a result or an error for each record, by its place."""
+    runner = predictor.network.tower, run.workers
+    cache = worth_caching(*runner, len(records))
     for places in chunks(range(len(records)), _ROWS_PER_ROUND):
         distinct = [Record(path, "", "") for path in dict.fromkeys(records[i].path for i in places)]
         data, _ = verify_once(Dataset("", distinct))
@@ -89,7 +91,7 @@ def _answers(
         places = [i for i in places if records[i].path in digests]
         usable = [replace(records[i], digest=digests[records[i].path]) for i in places]
         known, start = column_labels(usable, run.vocabularies), 0
-        for features in ImageSet(usable, predictor.network.tower, run.workers).features():
+        for features in ImageSet(usable, *runner, cache).features():
             rows = slice(start, start := start + len(features.pooled))
             results = predictor.name(features, 1, [own[rows] for own in known])
             yield from zip(places[rows], results, strict=True)
