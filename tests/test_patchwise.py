@@ -5,10 +5,12 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from torch.nn.functional import normalize
 from toy_catalogue import OPTIONS, draw_catalogue, write_rows
 from toy_data import draw_diagonal_set
@@ -20,11 +22,13 @@ from pairsight.backbones.weights import find_weights
 from pairsight.core.batch import EncodedPrompts
 from pairsight.data.dataset import DataSettings
 from pairsight.data.sources import read_data
+from pairsight.features import images
 from pairsight.methods.blend import method as blend
 from pairsight.methods.blend.patchwise import Patchwise, in_one_patch
 from pairsight.model.pretrained import PretrainedModels
 from pairsight.nn.pair_prompts import PairPrompts
 from pairsight.recipes.resolving import load_recipe
+from pairsight.scoring import spooling
 from pairsight.training import settling
 from pairsight.training.mixing import fit_mix
 
@@ -108,9 +112,10 @@ def test_best_trains_it_and_it_learns_on_its_own(model):
     assert opened.evaluate("test", "open").best_seen > 40  # Chance is 1 in 30.
 
 
-def test_an_extended_export_agrees_with_predict(model, rows, tmp_path, command):
+def test_an_extended_export_agrees_with_predict(model, rows, tmp_path, command, monkeypatch):
     import onnxruntime
 
+    monkeypatch.setattr(spooling, "_FEW_VECTORS", WORDS - 1)  # As with a real vocabulary.
     wider = pairsight.extend(model.folder.path, tmp_path / "more", attributes=["teal"])
     assert command("export", wider.folder.path, "--out", tmp_path / "onnx")[0] == 0
     pixels = wider.deployed.tower.preprocessing(rows[9][0])[None]
@@ -139,7 +144,7 @@ def test_adding_words_without_the_validation_photos_is_refused(models, rows, tmp
     run = tmp_path / "run"
     pairsight.train(copies, run, "best", backbone=models["dual-siglip2"], settings=settings)
     shutil.rmtree(photos)
-    with pytest.raises(pairsight.InputError, match="moved"):
+    with pytest.raises(pairsight.InputError, match=r"moved .* Put them back"):
         pairsight.extend(run, tmp_path / "more", attributes=["teal"])
 
 
@@ -150,6 +155,7 @@ def test_adding_words_without_the_validation_photos_is_refused(models, rows, tmp
         ("dual-siglip2", {}, 11, "up to 11"),
         ("dual-siglip2", {"budget.patch_gigabytes": 1e-6}, 12, "budget.patch_gigabytes"),
         ("dual-siglip2", {"language": False}, 12, "SigLIP's words"),
+        ("dual-siglip2", {"without": ["text"]}, 12, "SigLIP's words"),
         ("clip", {}, 12, "SigLIP's words"),
     ],
 )
@@ -190,3 +196,32 @@ def test_patches_that_mislead_are_left_out_of_the_mix(model):
         assessment.bank, opened.vocabulary, assessment.images, assessment.labels, mixing
     )
     assert mixing.start[mixing.terms.index("patchwise")] > 0 == chosen.weights["patchwise"]
+
+
+def test_a_large_pool_gets_the_same_answers_without_the_cache(
+    model, tmp_path, monkeypatch, empty_cache
+):
+    random, photos = np.random.default_rng(1), tmp_path / "pool"
+    photos.mkdir()
+    for number in range(6):
+        Image.fromarray(random.integers(256, size=(32, 32, 3), dtype="uint8")).save(
+            photos / f"{number}.png"
+        )
+    table = tmp_path / "pool.csv"
+    table.write_text(
+        "image,attribute,object\n" + "".join(f"pool/{n}.png,blue,\n" for n in range(6))
+    )
+
+    def answers():
+        doubts = {own.image: own.doubt for own in pairsight.suggest(model, photos, 6).photos}
+        size = sum(path.stat().st_size for path in empty_cache.rglob("*"))
+        return doubts, [row["object"] for row in model.fill(table).rows], size
+
+    with monkeypatch.context() as patch:
+        patch.setattr(images, "MOST_ADDED_BYTES", 100)
+        answers()
+        doubts, filled, size = answers()
+    cached = answers()
+    assert doubts == pytest.approx(cached[0], abs=1e-2)
+    assert filled == cached[1]
+    assert size < cached[2]

@@ -111,9 +111,6 @@ class Extended(Method):
 
     def blocks(self, features: ImageFeatures) -> Iterator[ImageFeatures]:
         """Yield as many images at a time as whole rows of scores allow."""
-        if torch.compiler.is_compiling():
-            yield features
-            return
         step = max(self.bank.rows_held // 4, 1)
         for start in range(0, len(features.pooled), step):
             yield features.at(slice(start, start + step))
@@ -153,6 +150,8 @@ class Extended(Method):
         return self.bank.prototypes[stand_ins[:, 0] * self.old_sizes[1] + stand_ins[:, 1]]
 
     def embed_images(self, features: ImageFeatures, concepts: Embeddings) -> Embeddings:
+        if torch.compiler.is_compiling():
+            return self._embedded(features)
         return join_embeddings(map(self._embedded, self.blocks(features)))
 
     def score(self, images: Embeddings, prototypes: Tensor, pairs: Tensor) -> Tensor:

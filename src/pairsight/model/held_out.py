@@ -54,7 +54,10 @@ class HeldOut(Dataset):
         return data if isinstance(data, cls) else cls(**vars(data))
 
 
-def _own_split(run: StoredRun, split: str) -> Dataset:
+def own_split(
+    run: StoredRun, split: str, remedy: str = "Give the data's new place after the run: RUN DATA."
+) -> Dataset:
+    """Return a split of the run's own data. `remedy` ends the error if its images are gone."""
     if run.manifest.data_source is None:
         raise InputError(
             f"{run.folder.path}: was made without data. Name some DATA to evaluate on."
@@ -65,7 +68,7 @@ def _own_split(run: StoredRun, split: str) -> Dataset:
     if lost := [record.path for record in records if current.get(record.path) != record.digest]:
         raise InputError(
             f"{len(lost):,} of the run's {len(records):,} {split} images have moved or changed, "
-            f"such as {lost[0]}. Give the data's new place after the run: RUN DATA."
+            f"such as {lost[0]}. {remedy}"
         )
     return replace(stored, records=records)
 
@@ -134,7 +137,7 @@ def held_out_data(
     """Return one split, of the run's own data or of `source`, with every image verified."""
     if split not in ("val", "test"):
         raise InputError(f"The split must be val or test, not {split!r}.")
-    data = _own_split(run, split) if source is None else _other_data(run, split, source, settings)
+    data = own_split(run, split) if source is None else _other_data(run, split, source, settings)
     if not data.records:
         raise InputError(
             f"{data.source}: has no {split} images. Choose another --split, or give other DATA."

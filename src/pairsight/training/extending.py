@@ -20,7 +20,7 @@ from pairsight.features.images import ImageSet
 from pairsight.features.verified_data import verify_once
 from pairsight.model.columns import column_labels
 from pairsight.model.extension import Extended
-from pairsight.model.held_out import held_out_data, read_like_the_run, require_same_columns
+from pairsight.model.held_out import own_split, read_like_the_run, require_same_columns
 from pairsight.model.model import Model
 from pairsight.model.needs import can_gain_words
 from pairsight.model.network import Network
@@ -133,7 +133,8 @@ def _material(
         held_out = stored(files.HELD_OUT)
     else:
         say("This run keeps no validation features, so they are read from its validation photos.")
-        photos = sorted(held_out_data(model, "val").records, key=lambda record: record.digest)
+        validation = own_split(model, "val", "Put them back, or train again with the new words.")
+        photos = sorted(validation.records, key=lambda record: record.digest)
         images = ImageSet(photos[: HeldOutFeatures.MOST_IMAGES], network.tower, model.workers)
         labels = column_labels(images.records, vocabularies)
         held_out = HeldOutFeatures.of(images, labels, with_tokens=True)

@@ -76,7 +76,8 @@ def settle(
 
 def _against_patchwise(recipe: Recipe, models: PretrainedModels, data: Dataset) -> str | None:
     tower, words = models.image_tower(recipe.backbone, needs_of(recipe)), data.vocabularies()[0]
-    if not (recipe.method["language"] and tower.encoder.pools_by_attention):
+    reads = recipe.method["language"] and "text" not in recipe.method["without"]
+    if not (reads and tower.encoder.pools_by_attention):
         return "it starts from SigLIP's words"
     if not data.layout.is_one_pair:
         return "it is for one pair a photo"
