@@ -136,6 +136,8 @@ def test_a_processors_engines(monkeypatch, features, expected):
     monkeypatch.setattr(choice, "find_spec", lambda name: object())
     monkeypatch.setattr(choice, "import_openvino", lambda: None)
     assert choice.available_engines.__wrapped__() == expected
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+    assert choice.available_engines.__wrapped__() == expected[-2:]
     monkeypatch.setattr(choice, "find_spec", lambda name: None)
     assert choice.available_engines.__wrapped__() == ("exact",)
 

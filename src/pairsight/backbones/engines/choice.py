@@ -1,5 +1,6 @@
 """Which engine a machine has."""
 
+import os
 from functools import cache
 from importlib.util import find_spec
 
@@ -24,6 +25,9 @@ def available_engines() -> tuple[Engine, ...]:
     except (ImportError, OSError) as error:
         say(f"Going on without OpenVINO, which fails to load ({first_line(error)}). Reinstall it.")
         return (EXACT,)
+    # OpenVINO obeys this limit, and then fails on the instructions that it rules out.
+    if os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper() == "AVX2":
+        return ("float32", EXACT)
     native: dict[Engine, object] = {
         # Where both are native, int8 is hardly faster, and changes the features more.
         "bf16": has.get("avx512_bf16"),
