@@ -22,7 +22,7 @@ from pairsight.features.images import ImageSet
 from pairsight.features.verified_data import verify_once
 from pairsight.recipes.resolving import load_recipe
 
-_PHOTOS, _TURNS, _SEEDS = 16, 1, 3
+_PHOTOS, _TURNS, _SEEDS = 16, 3, 3
 _PEER_BATCH = 8
 """The exported model takes one batch size, so this divides `_PHOTOS`."""
 _BACKBONES = {"default": (192, 256), "blend": (140, 196)}
