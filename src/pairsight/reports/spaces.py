@@ -13,7 +13,7 @@ from pairsight.core.batch import ImageFeatures
 from pairsight.model.assessment import Assessment
 from pairsight.reports import plots
 from pairsight.reports.gallery import Strip, thumbnail
-from pairsight.scoring.bank import PrototypeBank, join_embeddings, split
+from pairsight.scoring.bank import PrototypeBank, join_embeddings
 from pairsight.scoring.candidates import KINDS
 
 _SAMPLE = 600
@@ -80,11 +80,7 @@ class SpaceViews:
             for part, effect in enumerate(effects or ()):
                 title = f"{names[part]}, by the {KINDS[part]} effect"
                 strips.append(self._top(title, effect[:, pair[part]], same[:, part]))
-            bank = PrototypeBank(self._method, pair[None])
-            blocks = split(assessment.images, bank.pair_tensor.device)
-            scores = torch.cat(
-                [self._method.score(b, bank.prototypes, bank.pair_tensor) for b in blocks]
-            )
+            scores = PrototypeBank(self._method, pair[None]).raw_scores(assessment.images)
             strips.append(self._top(f"{' '.join(names)}, as a pair", scores[:, 0], same.all(1)))
         return strips
 

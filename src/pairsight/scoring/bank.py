@@ -123,7 +123,8 @@ class PrototypeBank:
         step = self.rows_held if whole_rows or self.method.has_normaliser else IMAGES_PER_BLOCK
         return [slice(start, start + step) for start in range(0, count_images(images), step)]
 
-    def _score(self, images: Embeddings, span: slice) -> Tensor:
+    def raw_scores(self, images: Embeddings, span: slice = slice(None)) -> Tensor:
+        """Return the method's own `score` for some of the pairs, before any normaliser."""
         prototypes, pairs = self.prototypes[span], self.pair_tensor[span]
         if not any(map(are_tokens, images.values())):
             return self.method.score(images, prototypes, pairs)
@@ -136,7 +137,7 @@ class PrototypeBank:
         # Blocks of fewer images are wider, or there would be too many of them.
         widening = IMAGES_PER_BLOCK // self.rows_held if method.has_normaliser else 1
         spans = self._pair_spans(PAIRS_PER_BLOCK * widening)
-        raw = (self._score(images, span) for span in spans)
+        raw = (self.raw_scores(images, span) for span in spans)
         if not method.has_normaliser:
             yield from zip((span.start for span in spans), raw, strict=True)
             return

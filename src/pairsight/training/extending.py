@@ -114,12 +114,17 @@ def _widened(
 
 
 def _features(
-    model: Model, network: Network, records: list[Record], vocabularies: list[Vocabulary]
+    model: Model,
+    network: Network,
+    records: list[Record],
+    vocabularies: list[Vocabulary],
+    with_tokens: bool = False,
 ) -> HeldOutFeatures:
     labels = column_labels(records, vocabularies)
     if not records:
         return HeldOutFeatures(torch.zeros(0, network.tower.width), labels)
-    return HeldOutFeatures.of(ImageSet(records, network.tower, model.workers), labels, len(records))
+    images = ImageSet(records, network.tower, model.workers)
+    return HeldOutFeatures.of(images, labels, len(records), with_tokens)
 
 
 def _material(
@@ -135,9 +140,8 @@ def _material(
         say("This run keeps no validation features, so they are read from its validation photos.")
         validation = own_split(model, "val", "Put them back, or train again with the new words.")
         photos = sorted(validation.records, key=lambda record: record.digest)
-        images = ImageSet(photos[: HeldOutFeatures.MOST_IMAGES], network.tower, model.workers)
-        labels = column_labels(images.records, vocabularies)
-        held_out = HeldOutFeatures.of(images, labels, with_tokens=True)
+        first = photos[: HeldOutFeatures.MOST_IMAGES]
+        held_out = _features(model, network, first, vocabularies, with_tokens=True)
     examples = _features(model, network, records, vocabularies)
     if files.EXAMPLES in model.manifest.checksums:
         examples = stored(files.EXAMPLES).joined(examples)
